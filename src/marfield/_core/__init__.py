@@ -1,0 +1,1 @@
+"""LAPACK bindings, the thread pool, array types and errors."""

@@ -1,0 +1,1 @@
+"""Where a field lives: grids, point sets, the sphere, and their partitions."""

@@ -1,0 +1,1 @@
+"""Filling, kriging, fitting and their results."""

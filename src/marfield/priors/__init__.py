@@ -1,0 +1,1 @@
+"""Things that make a tree model."""

@@ -1,0 +1,1 @@
+"""Models on trees, and exact inference in them."""
