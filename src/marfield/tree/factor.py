@@ -1,0 +1,159 @@
+"""The factorisation of a tree model with its measurements, apart from their values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from marfield._core.arrays import Floats, Ints
+from marfield.tree import sweeps
+from marfield.tree.layout import Blocks, Layout
+from marfield.tree.schedule import Schedule, make_schedule
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """How each node's variables follow from its parent's. See `sweeps` for the two forms."""
+
+    layout: Layout
+    matrices: Blocks
+    whitened: bool = False
+    log_determinant: float = 0.0  # Of the precision matrix, if whitened.
+    fronts: Blocks | None = None  # R'R for whiteners that nodes share; start -1 for the rest.
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A posterior as gains on the tree. Arrays have a row per variable and a column per case."""
+
+    prior: Dynamics
+    schedule: Schedule
+    gain: Blocks
+    noise_gain: Blocks
+    log_determinant: float  # Of the posterior precision times the prior covariance.
+
+    def solve(self, potential: Floats) -> tuple[Floats, Floats]:
+        """Return the posterior covariance times `potential`, and the noises that drive it."""
+        layout, count = self.prior.layout, potential.shape[1]
+        potential = np.ascontiguousarray(potential, dtype=np.float64)
+        drive = np.empty((layout.noise_start[-1], count))
+        messages = Blocks(*self.schedule.workspace(layout.state_size * count))
+        width = layout.gain_width.max() * count
+        self.schedule.upward(
+            lambda nodes: sweeps.collect(
+                nodes, layout, self.gain, potential, messages, np.empty(width), drive
+            )
+        )
+        return self._propagate(self.gain, layout.own_start, drive), drive
+
+    def prior_noise(self, mean: Floats, drive: Floats) -> Floats:
+        """Return the white noises under which the prior yields a `solve` result."""
+        if self.prior.whitened:
+            return self._propagate(self.prior.matrices, self.prior.layout.noise_start, mean, mean)
+        return self._propagate(self.noise_gain, self.prior.layout.noise_start, drive, mean)
+
+    def errors(self, count: int, rng: np.random.Generator) -> Floats:
+        """Draw zero-mean samples with the posterior covariance."""
+        layout = self.prior.layout
+        noise = rng.standard_normal((layout.noise_start[-1], count))
+        return self._propagate(self.gain, layout.own_start, noise)
+
+    def variances(self) -> Floats:
+        fronts = Blocks(*self.schedule.workspace(self.prior.layout.state_size**2))
+        return self._spread(fronts, whole_leaves=False)
+
+    def state_covariances(self) -> Blocks:
+        """Return the covariance of every node's state, in the upper triangle of its block."""
+        fronts = Blocks.empty(self.prior.layout.state_size**2)
+        self._spread(fronts, whole_leaves=True)
+        return fronts
+
+    def _spread(self, fronts: Blocks, whole_leaves: bool) -> Floats:
+        layout = self.prior.layout
+        variance = np.empty(layout.own_start[-1])
+        room = layout.gain_width * np.diff(layout.own_start)
+        self.schedule.downward(
+            lambda nodes: sweeps.spread_covariance(
+                nodes,
+                layout,
+                self.gain,
+                whole_leaves,
+                fronts,
+                np.empty(room[nodes].max()),
+                variance,
+            )
+        )
+        return variance
+
+    def _propagate(
+        self, matrices: Blocks, row_start: Ints, drive: Floats, state: Floats | None = None
+    ) -> Floats:
+        layout = self.prior.layout
+        out = np.empty((row_start[-1], drive.shape[1]))
+        known = out if state is None else state
+        width = layout.gain_width.max() * drive.shape[1]
+        self.schedule.downward(
+            lambda nodes: sweeps.propagate(
+                nodes, layout, matrices, row_start, drive, known, np.empty(width), out
+            )
+        )
+        return out
+
+
+def factorize(prior: Dynamics, information: Any = None, workers: int | None = None) -> Factor:
+    """Factorise the prior's precision plus `information`.
+
+    `information` is a vector, for a diagonal, or a symmetric sparse matrix over the variables
+    that couples only variables which share a node's state. Without it the factor is the prior's.
+    """
+    layout = prior.layout
+    entries = _lower_triangle(layout, information)
+    schedule = make_schedule(layout, workers)
+    own, width = np.diff(layout.own_start), layout.gain_width
+    gain = Blocks.empty(own * width)
+    noise_gain = gain if prior.whitened else Blocks.empty(np.diff(layout.noise_start) * width)
+    room = np.zeros_like(own) if prior.whitened else width * (width + own)
+    prior_fronts = prior.fronts or Blocks(np.empty(0), np.full(own.size, -1))
+    fronts = Blocks(*schedule.workspace(layout.state_size**2))
+    log_determinant = np.empty(own.size)
+    schedule.upward(
+        lambda nodes: sweeps.eliminate(
+            nodes,
+            layout,
+            prior.whitened,
+            prior.matrices,
+            prior_fronts,
+            entries,
+            gain,
+            noise_gain,
+            fronts,
+            np.empty(room[nodes].max()),
+            log_determinant,
+        )
+    )
+    if not np.isfinite(log_determinant).all():
+        raise np.linalg.LinAlgError(
+            "The posterior precision is not positive definite to working precision. "
+            "The model is too nearly singular: add a little noise, or rescale it."
+        )
+    total = float(log_determinant.sum()) - prior.log_determinant
+    return Factor(prior, schedule, gain, noise_gain, total)
+
+
+def _lower_triangle(layout: Layout, information: Any) -> tuple[Ints, Ints, Floats]:
+    size = layout.own_start[-1]
+    if sparse.issparse(information):
+        lower = sparse.tril(information, format="csc")
+        lower.sum_duplicates()
+        start, row, weight = lower.indptr, lower.indices, lower.data
+    else:
+        start, row = np.arange(size + 1), np.arange(size)
+        weight = np.zeros(size) if information is None else information
+    start, row = start.astype(np.int64, copy=False), row.astype(np.int64, copy=False)
+    if start.size != size + 1 or weight.shape != row.shape:
+        raise ValueError(f"The information must cover the model's {size} variables.")
+    position = np.empty_like(row)
+    if sweeps.locate(layout, start, row, position) >= 0:
+        raise ValueError("A measurement must involve the state of a single node.")
+    return start, position, np.array(weight, dtype=np.float64)
