@@ -4,3 +4,14 @@ from .tree.model import TreeModel as TreeModel
 from .tree.observations import Observations as Observations
 from .tree.posterior import Posterior as Posterior
 from .tree.posterior import condition as condition
+from .covariance.base import Covariance as Covariance
+from .covariance.base import Custom as Custom
+from .covariance.families import DampedSinusoid as DampedSinusoid
+from .covariance.families import Matern as Matern
+from .covariance.families import Periodic as Periodic
+from .covariance.families import RationalQuadratic as RationalQuadratic
+from .covariance.families import Spherical as Spherical
+from .covariance.families import SquaredExponential as SquaredExponential
+from .covariance.fractional import DifferencedNoise as DifferencedNoise
+from .covariance.fractional import FractionalBrownian as FractionalBrownian
+from .covariance.fractional import FractionalNoise as FractionalNoise

@@ -39,3 +39,11 @@ def finite(values: ArrayLike, name: str) -> Floats:
         row = np.argwhere(~np.atleast_1d(good))[0, 0]
         raise ValueError(f"{name} must be finite; row {row} is {np.atleast_1d(array)[row]}.")
     return array
+
+
+def as_points(coords: ArrayLike, name: str) -> Floats:
+    """Return finite coordinates with shape (n, d). Those on a line may come as (n,)."""
+    points = finite(coords, name)
+    if points.ndim > 2 or points.shape[1:] == (0,):
+        raise ValueError(f"{name} must have shape (n, d), or (n,) on a line; got {points.shape}.")
+    return points if points.ndim == 2 else points.reshape(-1, 1)

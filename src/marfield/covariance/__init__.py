@@ -1,0 +1,1 @@
+"""Covariance functions, and their evaluation on many pairs of points at once."""
