@@ -1,9 +1,4 @@
 from ._core.errors import ConvergenceError as ConvergenceError
-from .domain.grid import Grid as Grid
-from .tree.model import TreeModel as TreeModel
-from .tree.observations import Observations as Observations
-from .tree.posterior import Posterior as Posterior
-from .tree.posterior import condition as condition
 from .covariance.base import Covariance as Covariance
 from .covariance.base import Custom as Custom
 from .covariance.families import DampedSinusoid as DampedSinusoid
@@ -15,3 +10,10 @@ from .covariance.families import SquaredExponential as SquaredExponential
 from .covariance.fractional import DifferencedNoise as DifferencedNoise
 from .covariance.fractional import FractionalBrownian as FractionalBrownian
 from .covariance.fractional import FractionalNoise as FractionalNoise
+from .domain.grid import Grid as Grid
+from .kriging.fill import fill as fill
+from .kriging.stack import StackResult as StackResult
+from .tree.model import TreeModel as TreeModel
+from .tree.observations import Observations as Observations
+from .tree.posterior import Posterior as Posterior
+from .tree.posterior import condition as condition

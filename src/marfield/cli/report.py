@@ -1,0 +1,50 @@
+"""What commands say on standard error."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from marfield.kriging.result import Result
+
+
+def say(*lines: str, quiet: bool = False) -> None:
+    """Print lines, in which a file's text can neither break the line nor steer the terminal."""
+    for line in () if quiet else lines:
+        typer.echo("".join(char if char.isprintable() else " " for char in line), err=True)
+
+
+@contextmanager
+def progress_bar(quiet: bool) -> Iterator[Callable[[float], None]]:
+    """Show a bar on a terminal. Yields the callback that takes the fraction done."""
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
+    hidden = quiet or not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task("Fitting", total=None)
+        yield lambda done: bar.update(task, description="Estimating", total=1, completed=done)
+
+
+def model_lines(result: "Result") -> list[str]:
+    """Describe the model behind a result, and how well it predicted hidden data."""
+    import numpy as np
+
+    noise = result.noise_variance
+    noise_text = f"{noise:.4g}" if np.ndim(noise) == 0 else f"median {np.median(noise):.4g}"
+    lines = [
+        f"Covariance: {result.covariance!r}",
+        f"Noise variance: {noise_text}. Trend: {result.trend}.",
+    ]
+    if result.validation is not None:
+        lines.append(f"Cross-validation: {result.validation}")
+    return lines
+
+
+def counted(count: int, noun: str) -> str:
+    """Write "1 cell" or "1,200 cells"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

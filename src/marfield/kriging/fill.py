@@ -1,0 +1,228 @@
+"""Filling the gaps of a raster."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from marfield._core.arrays import Bools, Floats
+from marfield._core.threads import run_all, worker_count
+from marfield.covariance.base import Covariance
+from marfield.kriging.exclusion import always_missing, within_reach
+from marfield.kriging.fitting import choose_model
+from marfield.kriging.layers import Layers
+from marfield.kriging.model import FieldModel
+from marfield.kriging.predict import predict
+from marfield.kriging.problem import Problem
+from marfield.kriging.result import Result
+from marfield.kriging.stack import StackResult
+
+_SMALL_LAYER = 50_000  # Cells. Up to here a core for each layer beats all cores for one.
+_MAPS = ("mean", "std", "predictive_std", "informed")
+
+
+def fill(
+    raster: ArrayLike | xr.DataArray,
+    *,
+    covariance: Covariance | None = None,
+    family: str | Covariance | None = None,
+    noise_variance: ArrayLike | xr.DataArray | None = None,
+    trend: str | None = None,
+    tolerance: float = 0.05,
+    workers: int | None = None,
+    mask: ArrayLike | xr.DataArray | None = None,
+    max_distance: float | None = None,
+    keep_observed: bool = False,
+    dims: Sequence[Hashable] | None = None,
+    shared_fit: bool = False,
+    fill_always_missing: bool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Result | StackResult:
+    """Estimate the field behind a gappy, noisy raster. Whatever is left out is fitted.
+
+    Parameters
+    ----------
+    raster : array, masked array or DataArray
+        One or two dimensions, or a stack of such layers. NaN is a gap. Lengths are in cells on
+        a plain array; on a DataArray, in its coordinates' units, km for lon/lat, days for dates.
+    covariance : Covariance, optional
+        Used as it is. Its axes are (x, y) where a DataArray's are recognised, else the array's.
+    family : str or Covariance, optional
+        Fit only this family, or start the fit from this covariance.
+    noise_variance : float or array, optional
+        A number, a raster, or one for each cell that is not NaN, in C order.
+    trend : {"none", "constant", "linear"}, optional
+        Left out, it is constant if the covariance is given, and otherwise chosen.
+    tolerance : float
+        The RMS error allowed in the mean, in posterior standard deviations.
+    workers : int, optional
+        Threads to use. The default is every core.
+    mask : array or DataArray, optional
+        True, or not zero, at the cells to exclude. They are not data, and come back as NaN.
+    max_distance : float, optional
+        Exclude the gaps that lie farther than this from every observed cell.
+    keep_observed : bool
+        Return observed cells as they were in `mean`, instead of smoothed.
+    dims : sequence of names or axis numbers, optional
+        The dimensions that one layer spans. A DataArray's x and y are found without it.
+    shared_fit : bool
+        Fit one covariance and noise variance to all the layers of a stack.
+    fill_always_missing : bool
+        Also fill the cells that a stack of ten or more layers never observes.
+    progress : callable, optional
+        Called with the fraction done.
+
+    Returns
+    -------
+    Result, or StackResult for more than one layer
+        Its maps have the raster's shape, and are DataArrays if the raster is one.
+
+    Examples
+    --------
+    >>> import marfield as mf
+    >>> covariance = mf.Matern(variance=1.0, length=1.0, smoothness=0.5)
+    >>> result = mf.fill([1, np.nan, 3], covariance=covariance, noise_variance=0, trend="none")
+    >>> result.mean.round(3)
+    array([1.   , 1.296, 3.   ])
+    """
+    if max_distance is not None and not max_distance >= 0:
+        raise ValueError(f"max_distance must not be negative; got {max_distance}.")
+    layers = Layers.of(raster, dims)
+    values = layers.pile(layers.raster, "The raster").astype(np.float64)
+    keep = _unmasked_cells(layers, values, mask)
+    observed = keep & ~np.isnan(values)
+    _check_data(layers, values, observed)
+    if not fill_always_missing:
+        keep &= ~always_missing(~np.isnan(values))
+    noise = _noise_by_cell(layers, noise_variance, observed)
+    occupied = [index for index, seen in enumerate(observed) if seen.any()]
+    if max_distance is not None:
+        for index in occupied:
+            keep[index] &= within_reach(layers.grid, observed[index], max_distance)
+    problems = {i: Problem.on_grid(layers.grid, values[i], keep[i]) for i in occupied}
+
+    def model_of(indices: list[int], threads: int | None) -> FieldModel:
+        return choose_model(
+            [problems[index] for index in indices],
+            covariance=covariance,
+            family=family,
+            noise_variance=noise[indices][observed[indices]] if np.ndim(noise) else noise,
+            trend=trend,
+            workers=threads,
+        )
+
+    shared = model_of(occupied, workers) if shared_fit else None
+    side_by_side = values[0].size <= _SMALL_LAYER and len(occupied) >= worker_count(workers)
+    threads = 1 if side_by_side else workers
+    done = np.zeros(len(values))
+
+    def fill_layer(index: int) -> Result:
+        def report(fraction: float) -> None:
+            done[index] = fraction
+            if progress:
+                progress(float(done.sum()) / len(occupied))
+
+        try:
+            model = shared or model_of([index], threads)
+            if shared and np.ndim(noise):
+                model = replace(shared, noise_variance=noise[index][observed[index]])
+            flat = predict(
+                problems[index], model, tolerance=tolerance, workers=threads, progress=report
+            )
+        except ValueError as error:
+            if len(values) == 1:
+                raise
+            raise type(error)(f"Layer {index + 1} of {len(values)}: {error}") from error
+        report(1.0)
+        result = _on_cells(flat, keep[index])
+        if keep_observed:
+            return replace(result, mean=np.where(observed[index], values[index], result.mean))
+        return result
+
+    results = run_all(fill_layer, occupied, workers) if side_by_side else map(fill_layer, occupied)
+    by_layer = dict(zip(occupied, results, strict=True))
+    return _assembled(layers, tuple(map(by_layer.get, range(len(values)))))
+
+
+def _unmasked_cells(layers: Layers, values: Floats, mask: ArrayLike | xr.DataArray | None) -> Bools:
+    if mask is None:
+        return np.ones(values.shape, dtype=bool)
+    keep = np.nan_to_num(layers.pile(mask, "The mask").astype(np.float32)) == 0
+    if not (keep & ~np.isnan(values)).any() and not np.isnan(values).all():
+        raise ValueError("The mask excludes every observed cell. It marks the cells to leave out.")
+    return np.asarray(keep)
+
+
+def _check_data(layers: Layers, values: Floats, observed: Bools) -> None:
+    if not observed.any():
+        raise ValueError("The raster has no data: every cell is missing.")
+    if (infinite := observed & np.isinf(values)).any():
+        raise ValueError(
+            f"The raster is infinite at index {_first(layers, infinite)}. "
+            "Mark such cells as missing."
+        )
+
+
+def _noise_by_cell(layers: Layers, given: ArrayLike | xr.DataArray | None, observed: Bools) -> Any:
+    """Return None, a number, or an array like `observed`."""
+    if given is None:
+        return None
+    if np.ndim(given) == 0:
+        if not 0 <= (variance := float(np.asarray(given))) < np.inf:
+            raise ValueError(f"noise_variance must be finite and not negative; got {variance}.")
+        return variance
+    present = layers.raster.notnull().to_numpy()
+    if not isinstance(given, xr.DataArray) and np.shape(given) == (present.sum(),):
+        per_datum, given = given, np.full(present.shape, np.nan)
+        given[present] = per_datum
+    noise = layers.pile(given, "noise_variance").astype(np.float64)
+    if (bad := observed & ~(np.isfinite(noise) & (noise >= 0))).any():
+        raise ValueError(
+            "noise_variance must be finite and not negative at every observed cell; "
+            f"it is {layers.unpile(noise)[_first(layers, bad)]} at index {_first(layers, bad)}."
+        )
+    return noise
+
+
+def _first(layers: Layers, marked: Bools) -> tuple[int, ...]:
+    return tuple(np.argwhere(layers.unpile(marked))[0].tolist())
+
+
+def _on_cells(flat: Result, keep: Bools) -> Result:
+    """Give a result over the kept cells the shape of their layer."""
+
+    def spread(values: NDArray[Any]) -> NDArray[Any]:
+        cells = _blank((*values.shape[:-1], *keep.shape), values.dtype)
+        cells[..., keep] = values
+        return cells
+
+    draw = flat.draw
+    maps: dict[str, Any] = {name: spread(getattr(flat, name)) for name in _MAPS}
+    return replace(flat, **maps, draw=lambda n, rng: spread(draw(n, rng)))
+
+
+def _assembled(layers: Layers, results: tuple[Result | None, ...]) -> Result | StackResult:
+    shape = layers.grid.shape
+    first = next(result for result in results if result)
+
+    def gathered(name: str) -> Any:
+        blank = _blank(shape, getattr(first, name).dtype)
+        piled = np.stack([getattr(result, name) if result else blank for result in results])
+        return layers.like_input(piled, name)
+
+    def draw(n: int, rng: np.random.Generator) -> Floats:
+        blank = _blank((n, *shape), np.dtype(float))
+        drawn = [result.draw(n, rng) if result else blank for result in results]
+        return layers.unpile(np.stack(drawn, axis=1))
+
+    maps = {name: gathered(name) for name in _MAPS}
+    if len(results) == 1:
+        return replace(first, **maps, draw=draw)
+    return StackResult(**maps, layers=results, draw=draw)
+
+
+def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    return np.full(shape, False if dtype.kind == "b" else np.nan, dtype)
