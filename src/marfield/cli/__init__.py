@@ -12,6 +12,7 @@ import typer
 from marfield._core.errors import ConvergenceError
 from marfield.cli.demo import demo
 from marfield.cli.fill import fill
+from marfield.cli.krige import krige
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fill, demo):
+for command in (fill, krige, demo):
     app.command()(command)
 
 

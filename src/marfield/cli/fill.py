@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from marfield.cli import options
-from marfield.cli.report import counted, model_lines, progress_bar, say
+from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -79,9 +79,9 @@ def fill(
     import xarray as xr
 
     from marfield.cli import pictures
-    from marfield.cli.inputs import number_or_name, raster_source
+    from marfield.cli.inputs import names, number_or_name, raster_source
     from marfield.cli.model_text import model_arguments
-    from marfield.cli.outputs import MAPS, Outputs, described
+    from marfield.cli.outputs import MAPS, Outputs
     from marfield.files.labels import layer_labels
     from marfield.files.rasters import read_raster
     from marfield.kriging.fill import fill as fill_raster
@@ -97,7 +97,7 @@ def fill(
         return read_raster(path, its_variable)
 
     raster = read_raster(source, variable, nodata=tuple(nodata or ()))
-    layers = Layers.of(raster, [dim.strip() for dim in dims.split(",")] if dims else None)
+    layers = Layers.of(raster, names(dims))
     excluded = None if mask is None else (companion(mask).fillna(0) != 0) ^ invert_mask
     noise = number_or_name(noise_variance)
     noise_values = companion(noise) if isinstance(noise, str) else noise
@@ -123,9 +123,10 @@ def fill(
 
     labels = layer_labels(raster, layers.dims)
     models = _model_lines(result, labels, shared_fit)
-    filled = described(xr.Dataset({name: getattr(result, name) for name in MAPS}), models)
-    written = outputs.write(filled, lambda: pictures.filled_layer(layers, filled, labels))
-    say(*models[:_MOST_LAYERS_LISTED], *_count_lines(raster, result), written, quiet=quiet)
+    filled = xr.Dataset({name: getattr(result, name) for name in MAPS})
+    written = outputs.write(filled, models, lambda: pictures.filled_layer(layers, filled, labels))
+    warn_of_sentinel(raster.to_numpy())
+    say(*models[:_MOST_LAYERS_LISTED], *_count_lines(raster, result), *written, quiet=quiet)
 
 
 def _model_lines(result: "Result | StackResult", labels: list[str], shared: bool) -> list[str]:

@@ -1,8 +1,31 @@
-"""Option values that can mean more than one thing."""
+"""The text of options, as lists, numbers, reference systems and rasters."""
 
 from pathlib import Path
 
+import pyproj
+
 from marfield.files.rasters import RASTER_SUFFIXES
+
+
+def names(text: str | None) -> list[str] | None:
+    """Split A,B."""
+    return None if text is None else [name.strip() for name in text.split(",")]
+
+
+def numbers(text: str | None, option: str) -> list[float] | None:
+    """Split 1.5,2."""
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError as error:
+        raise ValueError(f"{option} takes numbers; got {text!r}.") from error
+
+
+def parse_crs(text: str | None) -> pyproj.CRS | None:
+    """Read a code such as EPSG:28992, WKT or a PROJ string."""
+    try:
+        return None if text is None else pyproj.CRS(text)
+    except pyproj.exceptions.CRSError as error:
+        raise ValueError(f"{text!r} is no known reference system, such as EPSG:28992.") from error
 
 
 def number_or_name(text: str | None) -> float | str | None:

@@ -1,6 +1,6 @@
 """Pictures of results. Matplotlib loads only when one is drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,9 @@ from marfield.kriging.layers import Layers
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from marfield.cli.survey import Survey
+    from marfield.cli.targets import GridTargets, TableTargets
 
 _FORMATS = (".png", ".jpg", ".jpeg", ".pdf", ".svg")
 _GAP_COLOR = "0.85"
@@ -63,6 +66,32 @@ def filled_layer(layers: Layers, filled: xr.Dataset, labels: list[str]) -> "Figu
         title=title,
         units=units,
         geographic=grid.geographic,
+    )
+
+
+def kriged(
+    survey: "Survey", targets: "TableTargets | GridTargets", estimates: Mapping[str, Floats]
+) -> "Figure":
+    """Draw the data, the estimate and its error bars."""
+    names, geographic = survey.positions.names, survey.positions.geographic
+    mean, std = estimates["mean"], estimates["std"]
+    if len(names) == 1:
+        data = survey.coords.ravel(), survey.values
+        return series(data, (targets.points().ravel(), mean, std), names[0], survey.value_name)
+    where, places = targets.at, survey.coords.copy()
+    if isinstance(where, Grid):
+        mean, std = mean.reshape(where.shape), std.reshape(where.shape)
+    if geographic:  # Turn the data's longitudes to those of the targets.
+        longitudes = _axes(where)[0]
+        west = (longitudes.min() + longitudes.max()) / 2 - 180
+        places[:, 0] = (places[:, 0] - west) % 360 + west
+    return maps(
+        [Panel("Data", places, survey.values), Panel("Estimate", where, mean)],
+        Panel("Standard deviation", where, std),
+        names,
+        title=survey.value_name,
+        units="",
+        geographic=geographic,
     )
 
 

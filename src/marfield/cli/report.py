@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
+    from marfield._core.arrays import Floats
     from marfield.kriging.result import Result
 
 
@@ -43,6 +44,14 @@ def model_lines(result: "Result") -> list[str]:
     if result.validation is not None:
         lines.append(f"Cross-validation: {result.validation}")
     return lines
+
+
+def warn_of_sentinel(values: "Floats") -> None:
+    """Point out a value that looks like an undeclared code for a gap, even when quiet."""
+    from marfield.files.numbers import suspected_sentinel
+
+    if (code := suspected_sentinel(values)) is not None:
+        say(f"Warning: {code:.7g} counts as data. If it marks a gap, give --nodata {code:.7g}.")
 
 
 def counted(count: int, noun: str) -> str:

@@ -16,7 +16,7 @@ from rasterio.transform import Affine
 from marfield._core.arrays import Floats
 from marfield.kriging.capacity import check_fits
 from marfield.kriging.georeference import (
-    crs_of,
+    crs_or_lon_lat,
     evened,
     field_dims,
     grid_mapping,
@@ -77,7 +77,7 @@ def as_image(raster: xr.DataArray) -> tuple[Floats, Affine, pyproj.CRS | None]:
     if x is None or y is None:
         raise ValueError("This format needs evenly spaced coordinates. Write NetCDF (.nc).")
     values = raster.transpose(..., *rows_first).to_numpy().reshape(-1, *grid.shape)
-    crs = crs_of(raster) or (pyproj.CRS("EPSG:4326") if grid.geographic else None)
+    crs = crs_or_lon_lat(raster, grid)
     stored = _stored_transform(raster)
     if stored and _describes(stored, x, y):
         return values, stored, crs

@@ -9,8 +9,7 @@ _MOST_LISTED = 40
 
 def find_name(wanted: str, names: Sequence[str], kind: str, path: Path) -> int:
     """Return the position of `wanted`: a name as written, in any case, or a number from 1."""
-    exact = [index for index, name in enumerate(names) if name == wanted]
-    matches = exact or [index for index, name in enumerate(names) if _alike(name, wanted)]
+    matches = matching(wanted, names)
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -21,12 +20,17 @@ def find_name(wanted: str, names: Sequence[str], kind: str, path: Path) -> int:
     raise ValueError(f"{path} has no {kind} {wanted!r}. Its {kind}s are: {listed(names)}.")
 
 
+def matching(wanted: str, names: Sequence[str]) -> list[int]:
+    """Return the positions of `wanted`, or failing that, of names that differ in case or spaces."""
+    exact = [index for index, name in enumerate(names) if name == wanted]
+    return exact or [index for index, name in enumerate(names) if _plain(name) == _plain(wanted)]
+
+
 def listed(names: Sequence[str]) -> str:
     """Join names for a message."""
     more = len(names) - _MOST_LISTED
     return ", ".join(names[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _alike(first: str, second: str) -> bool:
-    plain = (unicodedata.normalize("NFKC", name).casefold().split() for name in (first, second))
-    return next(plain) == next(plain)
+def _plain(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

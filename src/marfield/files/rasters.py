@@ -17,7 +17,7 @@ NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
 GEOTIFF = (".tif", ".tiff", ".gtiff")
 ESRI_ASCII = (".asc",)
 RASTER_SUFFIXES = (*NETCDF, *GEOTIFF, *ESRI_ASCII)
-FORMATS = "NetCDF (.nc), GeoTIFF (.tif) or ESRI ASCII (.asc)"
+RASTER_FORMATS = "NetCDF (.nc), GeoTIFF (.tif) or ESRI ASCII (.asc)"
 
 
 def read_raster(
@@ -41,7 +41,7 @@ def read_raster(
         find_name(variable or "1", ["1"], "band", path)
         raster = read_esri_ascii(path)
     else:
-        raise ValueError(f"The suffix of {path} names no raster format. Use {FORMATS}.")
+        raise ValueError(f"The suffix of {path} names no raster format. Use {RASTER_FORMATS}.")
     values = raster.to_numpy().astype(np.float64)
     for sentinel in nodata:
         values[is_sentinel(values, sentinel)] = np.nan

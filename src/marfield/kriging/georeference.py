@@ -13,6 +13,7 @@ from marfield.domain.grid import Grid
 from marfield.kriging.axis_names import axis_role, is_angle
 from marfield.kriging.times import in_days
 
+LON_LAT = "EPSG:4326"
 _SNAP = 1e-3  # Of a step. Coordinates this close to even were only rounded when stored.
 
 
@@ -25,6 +26,11 @@ def crs_of(raster: xr.DataArray) -> pyproj.CRS | None:
         return pyproj.CRS.from_cf(mapping.attrs)
     except (pyproj.exceptions.CRSError, KeyError) as error:
         raise ValueError(f"The grid mapping {mapping.name!r} is not valid: {error}") from error
+
+
+def crs_or_lon_lat(raster: xr.DataArray, grid: Grid) -> pyproj.CRS | None:
+    """Return a raster's own CRS, or WGS 84 if it has only longitudes and latitudes."""
+    return crs_of(raster) or (pyproj.CRS(LON_LAT) if grid.geographic else None)
 
 
 def grid_mapping(raster: xr.DataArray) -> xr.DataArray | None:

@@ -1,0 +1,102 @@
+"""The data of ``marfield krige``: a table's positions and values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyproj
+from numpy.typing import NDArray
+
+from marfield._core.arrays import Floats, Ints
+from marfield.files.names import listed
+from marfield.files.positions import Positions
+from marfield.files.table import Table
+from marfield.kriging.georeference import LON_LAT
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """The rows of a table that have a value. `rows` says which they are."""
+
+    positions: Positions
+    value_name: str
+    coords: NDArray[Any]
+    values: Floats
+    rows: Ints
+    crs: pyproj.CRS | None
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        value: str | None,
+        coords: Sequence[str] | None,
+        *,
+        geographic: bool | None,
+        crs: pyproj.CRS | None,
+        other_columns: Sequence[str],
+    ) -> "Survey":
+        """Read the columns that are named, and recognise those that are not."""
+        taken = [table.column(name) for name in other_columns]
+        if value is None and not table.has_header and coords is None:
+            value = table.names[-1]
+        column = None if value is None else table.column(value)
+        if geographic is None and crs is not None:
+            geographic = crs.is_geographic
+        unavailable = taken if column is None else [*taken, column]
+        positions = Positions.find(table, coords, taken=unavailable, geographic=geographic)
+        if column is None:
+            column = _only_other_column(table, [*taken, *positions.columns])
+        values = table.numbers(column)
+        table.refuse(np.isinf(values), "the value is infinite.", column)
+        present = ~np.isnan(values)
+        if not present.any():
+            raise ValueError(f"{table.path} has no values in column {table.names[column]!r}.")
+        if crs is None and positions.geographic:
+            crs = pyproj.CRS(LON_LAT)
+        places = positions.read(present)[present]
+        rows = np.flatnonzero(present)
+        return cls(positions, table.names[column], places, values[present], rows, crs)
+
+    @property
+    def table(self) -> Table:
+        return self.positions.table
+
+    @property
+    def has_dates(self) -> bool:
+        return self.coords.dtype.kind == "M"
+
+    def column(self, name: str) -> Floats:
+        """Return another column, which must have a number wherever there is a value."""
+        column = self.table.column(name)
+        numbers = self.table.numbers(column)
+        needed = np.isin(np.arange(numbers.size), self.rows)
+        self.table.refuse(~np.isfinite(numbers), "a number is needed here.", column, needed)
+        return numbers[self.rows]
+
+    def check_is_map(self) -> None:
+        """Refuse data that cannot be laid on a raster."""
+        if len(names := self.positions.names) != 2:
+            raise ValueError(
+                f"A raster has two coordinates, but the data have {listed(names)}. "
+                "Choose two with --coords."
+            )
+
+    def summary(self) -> str:
+        """Say what was read, so that a wrong guess shows."""
+        space = "longitude and latitude, with lengths in km" if self.positions.geographic else ""
+        space = "dates, with lengths in days" if self.has_dates else space
+        prefix = "" if self.table.has_header else "column "
+        coords = ", ".join(prefix + name for name in self.positions.names)
+        line = f"Data: {self.values.size:,} of {prefix}{self.value_name} at {coords}"
+        dropped = len(self.table.cells) - self.values.size
+        line += f" ({space})." if space else "."
+        return line + (f" Rows dropped for want of a value: {dropped:,}." if dropped else "")
+
+
+def _only_other_column(table: Table, used: Sequence[int]) -> int:
+    others = [column for column in range(len(table.names)) if column not in used]
+    if len(others) != 1:
+        raise ValueError(f"Name the column to estimate with --value, from: {listed(table.names)}.")
+    return others[0]

@@ -1,0 +1,122 @@
+"""Which columns of a table hold positions, and the positions in them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marfield._core.arrays import Bools
+from marfield.files.names import listed
+from marfield.files.table import Table
+from marfield.kriging.axis_names import axis_role, is_angle
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """The coordinate columns of a table, x or longitude first."""
+
+    table: Table
+    columns: tuple[int, ...]
+    geographic: bool
+
+    @classmethod
+    def find(
+        cls,
+        table: Table,
+        given: Sequence[str] | None,
+        *,
+        taken: Collection[int] = (),
+        geographic: bool | None = None,
+    ) -> "Positions":
+        """Take the `given` columns, or recognise some among those not `taken`.
+
+        Left as None, `geographic` is true for columns called longitude and latitude.
+        """
+        columns = [table.column(name) for name in given or ()]
+        columns = columns or _recognised(table, taken, geographic)
+        if not 1 <= len(set(columns)) == len(columns) <= 3:
+            raise ValueError(f"Coordinates are one to three different columns; got {given}.")
+        names = [table.names[column] for column in columns]
+        if [axis_role(name) for name in names[:2]] == ["y", "x"]:
+            columns[:2] = columns[1::-1]
+        if geographic is None:
+            geographic = sum(map(is_angle, names)) == 2
+        if geographic and len(columns) != 2:
+            raise ValueError(
+                f"The sphere takes two coordinates, longitude and latitude; got {listed(names)}."
+            )
+        return cls(table, tuple(columns), geographic)
+
+    @property
+    def names(self) -> list[str]:
+        return [self.table.names[column] for column in self.columns]
+
+    def matched_in(self, other: Table, given: Sequence[str] | None) -> "Positions":
+        """Find the same coordinates in another table: by name, by role, or as its first columns."""
+        count = len(self.columns)
+        if given is None and not other.has_header:
+            given = other.names[:count]
+        elif given is None and self.table.has_header:
+            given = [_counterpart(name, other) for name in self.names]
+        matched = Positions.find(other, given, geographic=self.geographic)
+        if len(matched.columns) != count:
+            raise ValueError(
+                f"The data's coordinates are {listed(self.names)}, but those of {other.path} "
+                f"are {listed(matched.names)}. Give as many with --at-coords."
+            )
+        return matched
+
+    def read(self, needed: Bools | None = None) -> NDArray[Any]:
+        """Return floats (n, d), or dates (n,), refusing gaps in the `needed` rows (all if None)."""
+        table = self.table
+        read = table.dates_or_numbers if len(self.columns) == 1 else table.numbers
+        axes = [table.angles(each) if self.geographic else read(each) for each in self.columns]
+        for column, axis in zip(self.columns, axes, strict=True):
+            table.refuse(
+                ~np.isfinite(axis), "the coordinate is missing or infinite.", column, needed
+            )
+        if self.geographic:
+            reason = "a latitude lies between -90 and 90. Are the columns swapped?"
+            table.refuse(np.abs(axes[1]) > 90, reason, self.columns[1], needed)
+        return axes[0] if axes[0].dtype.kind == "M" else np.column_stack(axes)
+
+
+def _recognised(table: Table, taken: Collection[int], geographic: bool | None) -> list[int]:
+    free = [column for column in range(len(table.names)) if column not in taken]
+    if (not table.has_header and 1 <= len(free) <= 3) or len(free) == 1:
+        return free
+
+    def having(role: str, angle: bool = False) -> list[int]:
+        return [
+            c
+            for c in free
+            if (axis_role(table.names[c]), is_angle(table.names[c])) == (role, angle)
+        ]
+
+    planar, spherical = [having("x"), having("y")], [having("x", True), having("y", True)]
+    choices = [spherical, planar] if geographic else [[*planar, having("z")], planar, spherical]
+    line = [] if having("y") or having("y", True) else [[having("time")], [having("x")]]
+    for choice in (*choices, *line):
+        if all(choice):
+            if any(len(candidates) > 1 for candidates in choice):
+                break
+            return [candidates[0] for candidates in choice]
+    raise ValueError(
+        f"It is unclear which columns of {table.path} are coordinates. "
+        f"Name them with --coords, from: {listed(table.names)}."
+    )
+
+
+def _counterpart(name: str, other: Table) -> str:
+    alike = [
+        each
+        for each in other.names
+        if axis_role(name)
+        and (axis_role(each), is_angle(each)) == (axis_role(name), is_angle(name))
+    ]
+    try:
+        return other.names[other.column(alike[0] if len(alike) == 1 else name)]
+    except ValueError as error:
+        raise ValueError(f"{error} Name its coordinates with --at-coords.") from error

@@ -1,0 +1,178 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyproj
+import pytest
+import rasterio
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+from rasterio.transform import Affine
+
+from marfield.kriging.covering import covering_axes
+
+
+def exponential(variance, length, noise):
+    model = f"Matern(variance={variance}, length={length}, smoothness=0.5)"
+    return "--covariance", model, "--noise-variance", noise
+
+
+def on_a_line(noise):
+    return "krige", "d.csv", "--value", "v", "--trend", "none", *exponential(1, 1, noise)
+
+
+def files(**texts):
+    for name, text in texts.items():
+        Path(f"{name}.csv").write_text(text)
+
+
+def printed(outcome):
+    return pd.read_csv(io.StringIO(outcome.out))
+
+
+def geotiff(name, values, **place):
+    with rasterio.open(
+        name, "w", "GTiff", *values.shape[::-1], 1, dtype="float64", **place
+    ) as image:
+        image.write(values, 1)
+
+
+@pytest.mark.parametrize(
+    ("rows", "noise", "target", "expected"),
+    [
+        ("0,1\n0,3", 0.5, 0, [1.6, 0.2, 0.7]),
+        ("0,1\n1,NaN\n2,3", 0, 1, [1.296109, 0.761594, 0.761594]),
+        ("0,2", 0.25, 0, [1.6, 0.2, 0.45]),
+    ],
+)
+def test_worked_examples(run, rows, noise, target, expected):
+    files(d=f"x,v\n{rows}\n", t=f"X\n{target}\n")
+    outcome = run(*on_a_line(noise), "--at", "t.csv")
+    _, mean, std, predictive_std = printed(outcome).iloc[0]
+    assert_allclose([mean, std**2, predictive_std**2], expected, atol=1e-6)
+    assert ("want of a value: 1" in outcome.err) == ("NaN" in rows)
+
+
+def test_noise_comes_from_a_column_of_both_tables(run):
+    files(d="x,v,noise\n0,2,0.25\n", t="x,noise\n0,3\n")
+    result = printed(run(*on_a_line("noise"), "--at", "t.csv"))
+    assert_allclose([result["mean"][0], result["predictive_std"][0] ** 2], [1.6, 3.2], atol=1e-6)
+
+
+def test_targets_keep_their_order_and_their_columns(run):
+    files(d="x,v\n0,1\n2,3\n", t="id;x;mean;note\n007;2;0,5;=A1\n012;0;1,5;été\n")
+    run(*on_a_line(0), "--at", "t.csv", "-o", "out.csv")
+    result = pd.read_csv("out.csv", dtype={"id": str})
+    assert result.iloc[:, :4].to_dict("list") == {
+        "id": ["007", "012"],
+        "x": [2, 0],
+        "mean_input": [0.5, 1.5],
+        "note": ["'=A1", "été"],
+    }
+    assert_allclose(result["mean"], [3, 1], atol=1e-6)
+
+
+def test_dates_are_the_coordinate_and_lengths_are_days(run):
+    files(d="Date,v\n28.02.2024,1\n01.03.2024,3\n")
+    result = printed(run(*on_a_line(0), "--spacing", "1", "--plot", "series.png"))
+    assert result["time"].tolist() == ["2024-02-28", "2024-02-29", "2024-03-01"]
+    assert_allclose(result["mean"], [1, 1.296109, 3], atol=1e-6)
+
+
+def test_the_dateline_needs_no_thought(run):
+    files(d="LAT,LON,v\n0,179.9,1\n0,-179.9,3\n", t="longitude,latitude\n180,0\n")
+    model = exponential(1, 50, 0)
+    assert_allclose(printed(run("krige", "d.csv", "--at", "t.csv", *model))["mean"], 2, atol=1e-6)
+    grid = printed(run("krige", "d.csv", "--spacing", "0.1", *model))
+    assert_allclose(grid[["lon", "mean"]], [[179.9, 1], [180, 2], [180.1, 3]], atol=1e-6)
+
+
+def test_a_new_grid_is_georeferenced(run):
+    files(d="x,y,v\n100,500,1\n130,500,2\n100,540,3\n")
+    options = "--spacing", "10,20", "--crs", "EPSG:28992", "--plot", "map.png"
+    run("krige", "d.csv", *exponential(1, 30, 0), *options, "-o", "out.tif")
+    with rasterio.open("out.tif") as image:
+        assert (image.crs.to_epsg(), image.transform) == (28992, Affine(10, 0, 95, 0, -20, 550))
+        assert_allclose(image.read(1)[[2, 2, 0], [0, 3, 0]], [1, 2, 3], atol=1e-6)
+
+
+def test_lon_lat_data_meet_a_projected_raster(run):
+    place = {"crs": "EPSG:32631", "transform": Affine(1000, 0, 5e5, 0, -1000, 5e6)}
+    geotiff("like.tif", np.zeros((3, 4)), **place)
+    to_degrees = pyproj.Transformer.from_crs(32631, 4326, always_xy=True)
+    lon, lat = to_degrees.transform([500500, 503500], [4999500, 4997500])
+    pd.DataFrame({"lon": lon, "lat": lat, "v": [1, 5]}).to_csv("d.csv", index=False)
+    run("krige", "d.csv", *exponential(1, 2, 0), "--like", "like.tif", "-o", "out.tif")
+    with rasterio.open("out.tif") as image:
+        assert (image.crs.to_epsg(), image.transform) == (32631, place["transform"])
+        assert_allclose(image.read(1)[[0, 2], [0, 3]], [1, 5], atol=1e-6)
+
+
+def test_a_raster_covariate_explains_the_data(run):
+    height = np.array([[1, 5, 2], [7, np.nan, 4.0]])
+    geotiff("dem.tif", height, transform=Affine(10, 0, 0, 0, -10, 20))
+    files(d="x,y,v\n4,16,12\n11,19,20\n2,3,24\n")
+    options = "--like", "dem.tif", "--covariate", "dem.tif", "-o", "out.nc"
+    run("krige", "d.csv", *exponential(1, 10, 0.1), *options)
+    assert_allclose(xr.load_dataset("out.nc")["mean"], 10 + 2 * height, atol=1e-6)
+
+
+def test_an_undeclared_sentinel_is_pointed_out(run):
+    files(d="x,v\n0,1\n1,-999.9999\n2,3\n")
+    assert "-999.9999 counts as data" in run(*on_a_line(0), "--quiet").err
+    assert run(*on_a_line(0), "--quiet", "--nodata", "-999.9999").err == ""
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "message"),
+    [
+        ("x,v\n5,NA\n0,1\n\n0,3\n", "", "d.csv, lines 3 and 5"),
+        ("lon,lat,v\n0,0,1\n5,120,3\n", "", "line 3, column 'lat': a latitude"),
+        ("x,v\n0,1\n1,high\n", "", "line 3, column 'v': 'high' is not a number"),
+        ("x,v\n0,1\n,2\n", "", "line 3, column 'x': the coordinate is missing"),
+        ("x,v\n0,inf\n1,2\n", "", "line 2, column 'v': the value is infinite"),
+        ("x,w\n0,1\n", "", "no column 'v'. Its columns are: x, w"),
+        ("x,v,c\n0,1,1\n1,2,3\n", "--at t.csv --covariate c", "t.csv, line 3, column 'c'"),
+        ("x,v,c\n0,1,1\n1,2,3\n", "--covariate c", "lack the covariate 'c'"),
+        ("x,y,v\n0,1,1\n", "--at t.csv", "t.csv has no column 'y'"),
+        ("date,v\n2024-01-01,1\n", "--at t.csv", "has dates"),
+        ("x,v\n0,1\n", "--at t.csv -o out.tif", "A raster needs --like or --spacing"),
+        ("x,v\n0,1\n", "--at t.csv -o t.csv", "also an input"),
+        ("x,v\n0,1\n", "--at t.csv --spacing 1", "only one of"),
+        ("x,v\n0,1\n9,2\n", "-o out.tif", "only 2-D rasters"),
+        ("x,v\n0,1\n9,2\n", "--spacing 0", "positive number"),
+        ("x,y,v\n0,0,1\n9,9,2\n", "--spacing 1e-7", "too large for memory"),
+    ],
+)
+def test_bad_input_gets_one_line_and_no_output(refused, table, options, message):
+    files(d=table, t="x,c\n0,1\n1,\n")
+    assert message in refused(*on_a_line(0), *options.split())
+
+
+def test_the_default_grid_covers_the_data_and_the_globe_once():
+    rng = np.random.default_rng(0)
+    points = rng.uniform([20, -90], [380, 90], (2000, 2))
+    lon, lat = covering_axes(points, None, geographic=True)
+    assert_array_equal(lon, np.arange(0, 360, 2))
+    assert_array_equal(lat, np.arange(-90, 91, 2))
+    x, y = covering_axes(np.array([[0.31, 7.0], [0.6, 7.0]]), [0.1], geographic=False)
+    assert (x.tolist(), y.tolist()) == ([0.3, 0.4, 0.5, 0.6], [7])
+
+
+def test_kt3d_grid(run, data):
+    answer = data / "rasters/kt3d_ordinary.asc"
+    source = data / "points/kt3d_input.txt"
+    run("krige", source, *exponential(500, 1000, 0), "--like", answer, "-o", "out.asc")
+    with rasterio.open("out.asc") as ours, rasterio.open(answer) as theirs:
+        assert ours.transform == theirs.transform
+        assert_allclose(ours.read(), theirs.read(), atol=2e-5)  # Both are read as float32.
+
+
+def test_sic97_validation(run, data):
+    train, validation = (data / f"points/sic97_{part}.csv" for part in ("train", "validation"))
+    model = exponential(14280, 39960, 0)
+    outcome = run("krige", train, "--value", "rainfall", "--at", validation, *model)
+    result = printed(outcome)
+    assert_allclose([result["mean"][0], result["std"][0] ** 2], [177.1253, 4882.555], rtol=1e-6)
+    assert "own rainfall: RMSE 56.5" in outcome.err
