@@ -136,7 +136,7 @@ def test_an_undeclared_sentinel_is_pointed_out(run):
         ("x,v,c\n0,1,1\n1,2,3\n", "--at t.csv --covariate c", "t.csv, line 3, column 'c'"),
         ("x,v,c\n0,1,1\n1,2,3\n", "--covariate c", "lack the covariate 'c'"),
         ("x,y,v\n0,1,1\n", "--at t.csv", "t.csv has no column 'y'"),
-        ("date,v\n2024-01-01,1\n", "--at t.csv", "has dates"),
+        ("date,v\n2024-01-01,1\n", "--at t.csv --at-coords x", "has dates"),
         ("x,v\n0,1\n", "--at t.csv -o out.tif", "A raster needs --like or --spacing"),
         ("x,v\n0,1\n", "--at t.csv -o t.csv", "also an input"),
         ("x,v\n0,1\n", "--at t.csv --spacing 1", "only one of"),

@@ -65,6 +65,10 @@ def test_tables_as_people_have_them(read, text):
     assert_array_equal(numbers(read(text)), NUMBERS)
 
 
+def test_a_single_column_keeps_its_decimal_commas(read):
+    assert read("x\n1,5\n2,25\n").numbers(0).tolist() == [1.5, 2.25]
+
+
 def test_options_settle_encoding_sentinel_and_compression(read):
     text = CLEAN.replace("NA", "-999.9999").replace("zinc", "zinc é").encode("cp1252")
     table = read(gzip.compress(text), "t.csv.gz", encoding="cp1252", nodata=(-999.9999,))

@@ -10,9 +10,7 @@ from typing import Annotated
 import typer
 
 from marfield._core.errors import ConvergenceError
-from marfield.cli.demo import demo
-from marfield.cli.fill import fill
-from marfield.cli.krige import krige
+from marfield.cli import demo, fill, krige
 
 app = typer.Typer(
     add_completion=False,
@@ -21,7 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fill, krige, demo):
+for command in (fill.fill, krige.krige, demo.demo):
     app.command()(command)
 
 

@@ -19,9 +19,9 @@ from marfield.files.positions import Positions
 from marfield.files.table import Table
 from marfield.kriging.covering import covering_axes
 from marfield.kriging.georeference import crs_or_lon_lat, field_dims, grid_of, horizontal_dims
+from marfield.kriging.times import in_days
 
-_EPOCH = np.datetime64("1970-01-01", "us")
-_DAY = np.timedelta64(86_400_000_000, "us")
+_MILLISECONDS_A_DAY = 86_400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,11 +69,10 @@ class GridTargets:
     def covering(cls, survey: Survey, spacing: Sequence[float] | None) -> "GridTargets":
         """Lay a new grid over the data."""
         geographic = survey.positions.geographic
-        points = (survey.coords[:, None] - _EPOCH) / _DAY if survey.has_dates else survey.coords
+        points = in_days(survey.coords)[:, None] if survey.has_dates else survey.coords
         axes = covering_axes(points, spacing, geographic=geographic)
         if len(axes) == 1:
-            at = _EPOCH + axes[0] * _DAY if survey.has_dates else axes[0]
-            at = pd.DatetimeIndex(at).round("ms").to_numpy() if survey.has_dates else at
+            at = _dates(axes[0]) if survey.has_dates else axes[0]
             name = "time" if survey.has_dates else "x"
             return cls(xr.DataArray(np.zeros(at.size), {name: at}, (name,)), at)
         names = ("lon", "lat") if geographic else "xyz"[: len(axes)]
@@ -92,14 +91,11 @@ class GridTargets:
         if own is None or survey.crs is None or own.equals(survey.crs, ignore_axis_order=True):
             placed = with_crs(blank, survey.crs) if own is None else blank
             return cls(placed, replace(grid, geographic=survey.positions.geographic))
-        return cls(blank, reprojected(cls(blank, grid).points(), own, survey.crs))
+        return cls(blank, reprojected(grid.coords(), own, survey.crs))
 
     def points(self) -> NDArray[Any]:
         """Return each cell's coordinates as the data give theirs."""
-        if not isinstance(self.at, Grid):
-            return self.at
-        mesh = np.meshgrid(*self.at.axes, indexing="ij")
-        return np.column_stack([mesh[axis].ravel() for axis in self.at.order])
+        return self.at.coords() if isinstance(self.at, Grid) else self.at
 
     def labelled(self, maps: Mapping[str, Floats]) -> xr.Dataset:
         shape = self.raster.shape
@@ -126,11 +122,18 @@ def reprojected(points: Floats, source: pyproj.CRS, target: pyproj.CRS) -> Float
         raise ValueError(f"Cannot go from {source.name} to {target.name}: {error}") from error
 
 
+def _dates(days: Floats) -> NDArray[Any]:
+    """Undo `in_days`, to the millisecond."""
+    return np.rint(days * _MILLISECONDS_A_DAY).astype(np.int64).astype("datetime64[ms]")
+
+
 def _carried(table: Table, column: int) -> Any:
     """Return a column as numbers, unless that would spoil text or codes such as 007."""
     cells = table.cells[column].reset_index(drop=True)
     if cells.dtype.kind in "iufbM" or cells.astype("string").str.match(r"0\d|\d{16}|\+").any():
         return cells
     with contextlib.suppress(ValueError):
-        return pd.Series(table.numbers(column)).convert_dtypes(convert_floating=False)
+        numbers = pd.Series(table.numbers(column))
+        whole = numbers.dropna().mod(1).eq(0).all() and numbers.abs().max() < 2**53
+        return numbers.astype("Int64") if whole else numbers
     return cells

@@ -56,10 +56,10 @@ def placed(values: Floats, image: Any) -> xr.DataArray:
 
 def with_crs(raster: xr.DataArray, crs: Any) -> xr.DataArray:
     """Attach a CRS, and the CF attributes by which other programs know x and y."""
-    if crs:
-        raster = raster.rio.write_crs(crs).rio.write_coordinate_system()
     for dim, axis in zip(horizontal_dims(raster) or (), "XY", strict=False):
-        raster[dim].attrs["axis"] = axis
+        raster = raster.assign_coords({dim: raster[dim].assign_attrs(axis=axis)})
+    if crs and horizontal_dims(raster):
+        raster = raster.rio.write_crs(crs).rio.write_coordinate_system()
     return raster
 
 

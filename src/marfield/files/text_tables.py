@@ -12,6 +12,7 @@ import pandas as pd
 
 from marfield.files.header import SAMPLE_ROWS, find_header, is_value
 from marfield.files.table import Dialect, Table, check_size, size_limit
+from marfield.kriging.axis_names import axis_role
 
 _SPACE = " "  # Any run of spaces and tabs.
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": _SPACE, "comma": ",", "semicolon": ";"}
@@ -96,6 +97,9 @@ def _find_separator(lines: list[str]) -> str:
     """Return the first separator that frees a value in most lines and leaves none run together."""
     numbered = [line for line in lines if re.search(r"\d", line)]
     later = numbered[len(numbered) // 2 :]
+    heading = "".join(lines[: lines.index(numbered[0])]).strip() if numbered else ""
+    if heading.isidentifier() and axis_role(heading):
+        return "\t"  # A single column, whose commas and spaces belong to its cells.
 
     def separates(line: str, separator: str) -> bool:
         cells = _split(line, separator)
@@ -104,7 +108,7 @@ def _find_separator(lines: list[str]) -> str:
             and (separator == "," or not _GROUPED_DIGITS.fullmatch(cell))
             for cell in cells
         )
-        freed = sum(map(bool, cells)) > 1 and any(map(is_value, cells))
+        freed = len(cells) > 1 and any(map(is_value, cells))
         return freed and not run_together
 
     for separator in "\t;|,":
@@ -115,7 +119,7 @@ def _find_separator(lines: list[str]) -> str:
 
 def _geoeas_header(lines: list[str]) -> tuple[list[str] | None, int]:
     """Read a title, a count, and a line for each name. Returns the names and the lines used."""
-    count = re.fullmatch(r"\s*(\d{1,4})(\s+\d+)*\s*", lines[1]) if len(lines) > 1 else None
+    count = re.fullmatch(r"\s*([1-9]\d{0,3})(\s+\d+)*\s*", lines[1]) if len(lines) > 1 else None
     end = 2 + int(count[1]) if count else 0
     described = [line.strip() for line in lines[2:end]]
     first_row = next((line for line in lines[end : end + SAMPLE_ROWS] if line.strip()), "")

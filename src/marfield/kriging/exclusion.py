@@ -5,6 +5,7 @@ from scipy.spatial import KDTree
 
 from marfield._core.arrays import Bools
 from marfield.domain.grid import Grid
+from marfield.domain.sphere import on_sphere
 
 # Clouds move, so a cell that so many layers all lack is land, sea or outside the survey.
 LONG_STACK = 10
@@ -18,7 +19,8 @@ def always_missing(observed: Bools) -> Bools:
 
 def within_reach(grid: Grid, observed: Bools, max_distance: float) -> Bools:
     """Mark the cells no farther than `max_distance` from an observed one."""
-    points = grid.points().reshape(*grid.shape, -1)
+    points = on_sphere(grid.coords()) if grid.geographic else grid.coords()
+    points = points.reshape(*grid.shape, -1)
     # The margin keeps a cell at exactly that distance, whatever the rounding.
     distance, _ = KDTree(points[observed], balanced_tree=False).query(
         points[~observed], distance_upper_bound=max_distance * (1 + 1e-9)

@@ -9,12 +9,14 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from marfield._core.arrays import Bools, Floats
+from marfield._core.errors import RowError
 from marfield._core.threads import run_all, worker_count
 from marfield.covariance.base import Covariance
+from marfield.covariance.pairs import MatrixFunction
 from marfield.kriging.exclusion import always_missing, within_reach
 from marfield.kriging.fitting import choose_model
 from marfield.kriging.layers import Layers
-from marfield.kriging.model import FieldModel
+from marfield.kriging.model import FieldModel, checked_noise
 from marfield.kriging.predict import predict
 from marfield.kriging.problem import Problem
 from marfield.kriging.result import Result
@@ -27,7 +29,7 @@ _MAPS = ("mean", "std", "predictive_std", "informed")
 def fill(
     raster: ArrayLike | xr.DataArray,
     *,
-    covariance: Covariance | None = None,
+    covariance: Covariance | MatrixFunction | None = None,
     family: str | Covariance | None = None,
     noise_variance: ArrayLike | xr.DataArray | None = None,
     trend: str | None = None,
@@ -48,7 +50,7 @@ def fill(
     raster : array, masked array or DataArray
         One or two dimensions, or a stack of such layers. NaN is a gap. Lengths are in cells on
         a plain array; on a DataArray, in its coordinates' units, km for lon/lat, days for dates.
-    covariance : Covariance, optional
+    covariance : Covariance or function, optional
         Used as it is. Its axes are (x, y) where a DataArray's are recognised, else the array's.
     family : str or Covariance, optional
         Fit only this family, or start the fit from this covariance.
@@ -125,6 +127,7 @@ def fill(
             if progress:
                 progress(float(done.sum()) / len(occupied))
 
+        prefix = f"Layer {index + 1} of {len(values)}. " if len(values) > 1 else ""
         try:
             model = shared or model_of([index], threads)
             if shared and np.ndim(noise):
@@ -132,10 +135,14 @@ def fill(
             flat = predict(
                 problems[index], model, tolerance=tolerance, workers=threads, progress=report
             )
+        except RowError as error:  # Its rows count this layer's kept cells.
+            cells = np.argwhere(keep[index])[list(error.rows)].tolist()
+            named = " and ".join(str(tuple(cell)) for cell in cells)
+            raise ValueError(f"{prefix}At index {named}: {error.reason}") from error
         except ValueError as error:
-            if len(values) == 1:
+            if not prefix:
                 raise
-            raise type(error)(f"Layer {index + 1} of {len(values)}: {error}") from error
+            raise type(error)(f"{prefix}{error}") from error
         report(1.0)
         result = _on_cells(flat, keep[index])
         if keep_observed:
@@ -171,9 +178,7 @@ def _noise_by_cell(layers: Layers, given: ArrayLike | xr.DataArray | None, obser
     if given is None:
         return None
     if np.ndim(given) == 0:
-        if not 0 <= (variance := float(np.asarray(given))) < np.inf:
-            raise ValueError(f"noise_variance must be finite and not negative; got {variance}.")
-        return variance
+        return checked_noise(given)
     present = layers.raster.notnull().to_numpy()
     if not isinstance(given, xr.DataArray) and np.shape(given) == (present.sum(),):
         per_datum, given = given, np.full(present.shape, np.nan)

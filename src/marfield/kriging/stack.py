@@ -8,6 +8,7 @@ import numpy as np
 
 from marfield._core.arrays import Floats, Seed
 from marfield.kriging.result import Result
+from marfield.tree.model import checked_count
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,4 +47,4 @@ class StackResult:
 
     def sample(self, n: int, rng: Seed = None) -> Floats:
         """Draw conditional samples, shape (n, *mean.shape)."""
-        return self.draw(n, np.random.default_rng(rng))
+        return self.draw(checked_count(n), np.random.default_rng(rng))
