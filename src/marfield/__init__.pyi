@@ -17,3 +17,8 @@ from .tree.model import TreeModel as TreeModel
 from .tree.observations import Observations as Observations
 from .tree.posterior import Posterior as Posterior
 from .tree.posterior import condition as condition
+from .kriging.krige import krige as krige
+from .kriging.realize import realize as realize
+from .kriging.result import Result as Result
+from .kriging.scores import Scores as Scores
+from .kriging.scores import score as score

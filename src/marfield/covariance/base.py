@@ -37,8 +37,13 @@ class Covariance(ABC):
 
     @property
     def screens(self) -> bool:
-        """Whether near points are known to screen far ones, as separator trees need."""
+        """Whether it is known to have no kink or cycle, through which far points get past near ones."""
         return False
+
+    @property
+    def support(self) -> float:
+        """The distance beyond which it is zero."""
+        return np.inf
 
     def leaves(self) -> Iterator["Covariance"]:
         """Yield the covariances of which this one is a sum or product."""
@@ -178,6 +183,10 @@ class Sum(_Combination):
     def evaluate(self, pairs: Pairs) -> Floats:
         return self._combine(np.add, pairs)
 
+    @property
+    def support(self) -> float:
+        return max(part.support for part in self.parts)
+
     def scaled(self, factor: float) -> Covariance:
         return Sum(tuple(part.scaled(factor) for part in self.parts))
 
@@ -190,6 +199,10 @@ class Product(_Combination):
 
     def evaluate(self, pairs: Pairs) -> Floats:
         return self._combine(np.multiply, pairs)
+
+    @property
+    def support(self) -> float:
+        return min(part.support for part in self.parts)
 
     def scaled(self, factor: float) -> Covariance:
         return Product((self.parts[0].scaled(factor), *self.parts[1:]))

@@ -31,10 +31,6 @@ class Matern(Radial):
         super().__post_init__()
         self._require_between("smoothness", 0, 1001)
 
-    @property
-    def screens(self) -> bool:
-        return self.smoothness <= 2.5
-
     def correlation(self, scaled: Floats) -> Floats:
         x = np.minimum(np.sqrt(2 * self.smoothness) * scaled, 1e4)
         # Bessel functions of high order overflow, so climb to it by a recurrence of positive terms.
@@ -68,6 +64,14 @@ class SquaredExponential(Radial):
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Spherical(Radial):
     """The covariance ``variance * (1 - 1.5 r + 0.5 r^3)``, and zero beyond `length`."""
+
+    @property
+    def screens(self) -> bool:
+        return False
+
+    @property
+    def support(self) -> float:
+        return float(np.max(self.length))
 
     def check_dimension(self, dimension: int) -> None:
         if dimension > 3:

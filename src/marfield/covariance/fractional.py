@@ -36,7 +36,7 @@ class FractionalBrownian(Leaf):
 
     @property
     def screens(self) -> bool:
-        return self.hurst >= 0.25
+        return True
 
     def evaluate(self, pairs: Pairs) -> Floats:
         return pairs.apply(self._matrix)
@@ -53,10 +53,6 @@ class _PowerLaw(Radial):
     """``variance * (1 - r^2H)``: a covariance only over distances well below `length`."""
 
     hurst: float
-
-    @property
-    def screens(self) -> bool:
-        return FractionalBrownian(hurst=self.hurst).screens
 
     def correlation(self, scaled: Floats) -> Floats:
         return 1 - scaled ** (2 * self.hurst)

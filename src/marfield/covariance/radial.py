@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marfield._core.arrays import Floats
-from marfield.covariance.base import Leaf, positive
+from marfield.covariance.base import Covariance, Leaf, positive
 from marfield.covariance.pairs import Pairs
 from marfield.covariance.table import look_up, tabulate
 
@@ -56,6 +56,10 @@ class Radial(Leaf):
     def stationary(self) -> bool:
         return True
 
+    @property
+    def screens(self) -> bool:
+        return self.tabulated
+
     def metric(self, dimension: int) -> Floats:
         """Return the matrix that maps a difference of points to one measured in lengths."""
         self.check_dimension(dimension)
@@ -82,6 +86,19 @@ class Radial(Leaf):
     @cached_property
     def _table(self) -> Floats:
         return _table_of(replace(self, variance=1.0, length=1.0, angle=0.0))
+
+
+def is_anisotropic(covariance: Covariance) -> bool:
+    return any(isinstance(getattr(leaf, "length", 0), tuple) for leaf in covariance.leaves())
+
+
+def typical_metric(covariance: Covariance, dimension: int) -> Floats:
+    """Return a map under which the covariance is about isotropic at short distances."""
+    if not is_anisotropic(covariance):
+        return np.eye(dimension)
+    radial = [leaf for leaf in covariance.leaves() if isinstance(leaf, Radial)]
+    steepest = max(radial, key=lambda leaf: leaf.variance * np.sum(leaf.metric(dimension) ** 2))
+    return steepest.metric(dimension)
 
 
 @lru_cache(maxsize=16)

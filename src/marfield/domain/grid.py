@@ -1,10 +1,14 @@
 """Rasters as domains."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from marfield._core.arrays import Floats, finite, read_only
+from marfield._core.arrays import Bools, Floats, Ints, finite, read_only
+from marfield.domain.sites import Lattice, Sites
+from marfield.domain.sphere import local_frame, on_sphere
+
+_MOST_TAPER = 1.3  # The widest cell over the narrowest, on a lattice of longitude and latitude.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,3 +49,53 @@ class Grid:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
+
+    def coords(self) -> Floats:
+        """Return the coordinates of every cell, in C order, with shape (cells, d)."""
+        mesh = np.meshgrid(*self.axes, indexing="ij", copy=False)
+        return np.stack([mesh[axis] for axis in self.order], axis=-1).reshape(-1, len(mesh))
+
+    def window(self, marked: Bools) -> tuple[slice, ...]:
+        """Return the smallest box that holds the marked cells."""
+        others = [tuple(np.delete(np.arange(marked.ndim), axis)) for axis in range(marked.ndim)]
+        used = [np.flatnonzero(marked.any(axis=axes)) for axes in others]
+        return tuple(
+            slice(index[0], index[-1] + 1) if index.size else slice(None) for index in used
+        )
+
+    def part(self, window: tuple[slice, ...]) -> "Grid":
+        return replace(self, axes=tuple(a[cut] for a, cut in zip(self.axes, window, strict=True)))
+
+    @property
+    def is_lattice(self) -> bool:
+        """Whether the cells form a plane with even steps, or a patch of the sphere close to one."""
+        if len(self.axes) != 2 or min(self.shape) < 2:
+            return False
+        for axis in self.axes:
+            rounding = 1e-9 * abs(axis[1] - axis[0]) + 4 * np.spacing(np.abs(axis).max())
+            if np.abs(axis - np.linspace(axis[0], axis[-1], axis.size)).max() > rounding:
+                return False
+        if not self.geographic:
+            return True
+        lon, lat = (self.axes[axis] for axis in self.order)
+        width = np.cos(np.radians(lat))
+        return bool(np.ptp(lon) <= 90 and 0 < width.max() < _MOST_TAPER * width.min())
+
+    def sites(self, central: Ints | None = None) -> tuple[Sites, Floats | None]:
+        """Return a lattice's cells as sites and, on the sphere, the frame of the `central` ones."""
+        points, frame = self.coords(), None
+        anchored = np.zeros(2, dtype=np.bool_)
+        if self.geographic:
+            points = on_sphere(points)
+            frame = local_frame(points if central is None else points[central])
+            points = points @ frame.T
+            anchored[self.order[1]] = True
+        image = points.reshape(*self.shape, -1)
+        rows, columns = self.shape
+        across = [
+            image[-1, columns // 2] - image[0, columns // 2],
+            image[rows // 2, -1] - image[rows // 2, 0],
+        ]
+        basis = np.column_stack(across) / [rows - 1, columns - 1]
+        cells = np.stack(np.indices(self.shape), axis=-1).reshape(-1, 2)
+        return Sites(points, Lattice(cells, basis, anchored)), frame

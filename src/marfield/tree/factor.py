@@ -20,6 +20,7 @@ class Dynamics:
     matrices: Blocks
     whitened: bool = False
     log_determinant: float = 0.0  # Of the precision matrix, if whitened.
+    least_variance: float = np.inf  # Of a variable given the earlier ones, if whitened.
     fronts: Blocks | None = None  # R'R for whiteners that nodes share; start -1 for the rest.
 
 
@@ -45,7 +46,7 @@ class Factor:
                 nodes, layout, self.gain, potential, messages, np.empty(width), drive
             )
         )
-        return self._propagate(self.gain, layout.own_start, drive), drive
+        return self.colour(drive), drive
 
     def prior_noise(self, mean: Floats, drive: Floats) -> Floats:
         """Return the white noises under which the prior yields a `solve` result."""
@@ -55,9 +56,11 @@ class Factor:
 
     def errors(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw zero-mean samples with the posterior covariance."""
-        layout = self.prior.layout
-        noise = rng.standard_normal((layout.noise_start[-1], count))
-        return self._propagate(self.gain, layout.own_start, noise)
+        return self.colour(rng.standard_normal((self.prior.layout.noise_start[-1], count)))
+
+    def colour(self, noise: Floats) -> Floats:
+        """Apply a square root of the posterior covariance."""
+        return self._propagate(self.gain, self.prior.layout.own_start, noise)
 
     def variances(self) -> Floats:
         fronts = Blocks(*self.schedule.workspace(self.prior.layout.state_size**2))

@@ -1,0 +1,107 @@
+"""The distinct positions at which a field is modelled."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from marfield._core.arrays import Bools, Floats, Ints
+from marfield.domain.dissection import Dissection, Thickness, dissect_lattice, dissect_scattered
+from marfield.domain.levels import Levels, lattice_spacing, scattered_levels
+
+_MOST_SKEW = 1.25  # How much a turned ellipse may swell its bounding box on a lattice.
+
+
+@dataclass(frozen=True, eq=False)
+class Lattice:
+    """The place of sites on a plane raster with even steps."""
+
+    cells: Ints  # (n, 2), not negative.
+    basis: Floats  # (d, 2): the displacement of one step along each axis.
+    anchored: Bools  # The axes along which distances change, as with latitude.
+
+
+@dataclass(frozen=True, eq=False)
+class Sites:
+    points: Floats
+    lattice: Lattice | None = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def take(self, index: Ints) -> "Sites":
+        lattice = self.lattice
+        if lattice is not None:
+            lattice = replace(lattice, cells=lattice.cells.take(index, axis=0))
+        return Sites(self.points.take(index, axis=0), lattice)
+
+
+def distinct_points(points: Floats) -> tuple[Floats, Ints]:
+    """Return the distinct points, sorted, and which of them each given point is."""
+    first = points[:, 0]
+    if (first[1:] > first[:-1]).all():
+        return points, np.arange(len(points))
+    order = np.argsort(first, kind="stable" if points.shape[1] == 1 else None)
+    if points.shape[1] > 1 and not np.diff(first[order]).all():
+        order = np.lexsort(points.T[::-1])
+    ordered = points.take(order, axis=0)
+    is_new = np.zeros(len(points), dtype=np.bool_)
+    is_new[0] = True
+    for column in ordered.T:
+        is_new[1:] |= column[1:] != column[:-1]
+    which = np.empty_like(order)
+    which[order] = np.cumsum(is_new) - 1
+    return ordered.compress(is_new, axis=0), which
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """Sites in coordinates that make the covariance about isotropic.
+
+    On a lattice those are ``cells * steps``, with steps rounded to powers of two.
+    """
+
+    sites: Sites
+    coords: Floats
+    steps: Floats | None = None
+    given_spacing: Floats | None = None
+
+    @classmethod
+    def of(cls, sites: Sites, metric: Floats) -> "Geometry":
+        if sites.lattice is not None:
+            stretch = metric @ sites.lattice.basis
+            gram = stretch.T @ stretch
+            cells_per_length = np.sqrt(np.linalg.inv(gram).diagonal())
+            if cells_per_length.prod() * np.sqrt(np.linalg.det(gram)) <= _MOST_SKEW**2:
+                steps = 2.0 ** np.rint(np.log2(cells_per_length.max() / cells_per_length))
+                return cls(sites, sites.lattice.cells * steps, steps)
+        return cls(Sites(sites.points), (sites.points - sites.points[0]) @ metric.T)
+
+    @cached_property
+    def levels(self) -> Levels:
+        return scattered_levels(self.coords)
+
+    @cached_property
+    def spacing(self) -> Floats:
+        if self.given_spacing is not None:
+            return self.given_spacing
+        if self.sites.lattice is not None and self.steps is not None:
+            return lattice_spacing(self.sites.lattice.cells, self.steps)
+        return self.levels.spacing
+
+    def take(self, index: Ints, spacing: Floats | None = None) -> "Geometry":
+        """Return a part. Lattice cells keep their spacing, unless it is given."""
+        if self.steps is not None and spacing is None:
+            spacing = self.spacing[index]
+        return Geometry(
+            self.sites.take(index), self.coords.take(index, axis=0), self.steps, spacing
+        )
+
+    def dissect(self, thickness: Thickness, workers: int | None) -> Dissection:
+        if self.sites.lattice is not None and self.steps is not None:
+            return dissect_lattice(self.sites.lattice.cells, self.steps, self.spacing, thickness)
+        return dissect_scattered(self.coords, self.levels, thickness, workers)
+
+    def squared_distances(self, site: int) -> Floats:
+        squares: Floats = sum((column - column[site]) ** 2 for column in self.coords.T)
+        return squares

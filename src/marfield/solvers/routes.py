@@ -1,0 +1,123 @@
+"""Picking the cheapest solver that keeps the accuracy promise."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from marfield._core.errors import ConvergenceError
+from marfield.covariance.radial import typical_metric
+from marfield.domain.dissection import Thickness
+from marfield.domain.sites import Geometry
+from marfield.solvers.dense import DenseSolver
+from marfield.solvers.interface import Design, NearlySingular, Prior, Solver
+from marfield.solvers.line import LineSolver
+from marfield.solvers.pilot import Pilot, ladder
+from marfield.solvers.refinement import has_fast_product
+from marfield.solvers.tiled import TiledSolver
+from marfield.solvers.tree import TreeSolver
+
+_Answer = TypeVar("_Answer")
+
+EXACT_DATA = 2000  # Up to here every answer is exact.
+_MOST_DENSE_DATA = 16_000
+_MOST_JOINT_TARGETS = 3000  # For samples by dense algebra.
+_MOST_PRODUCT_PAIRS = 5e8  # For refinement, where neither FFT nor compact support helps.
+_FLOORS = (0.0, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)
+
+# The size of the top separator up to which one tree is cheapest, and that of a tile's.
+_LARGEST_SEPARATOR, _TILE_SEPARATOR = 1300, 640
+_LEAST_TILE = 12_000
+
+
+def with_least_noise(attempt: Callable[[Prior], _Answer], prior: Prior) -> tuple[_Answer, Prior]:
+    """Run `attempt`, raising the least noise until the problem is no longer singular."""
+    for floor in (floor for floor in _FLOORS if floor >= prior.floor):
+        raised = prior.with_floor(floor)
+        try:
+            return attempt(raised), raised
+        except NearlySingular as error:
+            cause = error
+    raise np.linalg.LinAlgError(
+        f"{cause} Noise of {_FLOORS[-1]:g} times its variance does not mend that. "
+        "Check that it is a valid covariance, or allow more noise."
+    )
+
+
+def choose_solver(
+    design: Design,
+    prior: Prior,
+    tolerance: float,
+    workers: int | None,
+    *,
+    joint: bool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Solver:
+    """Return a solver for this design. With `joint` it must draw samples of the targets."""
+    data, targets = design.observed.size, int(design.wanted.sum())
+    covariance, dimension = prior.covariance, design.sites.points.shape[1]
+
+    dense_work = data**2 * (data / 2 + targets) + 200.0 * data * targets
+    if data > _MOST_DENSE_DATA or (joint and targets > _MOST_JOINT_TARGETS):
+        dense_work = np.inf
+    elif data <= EXACT_DATA:
+        return DenseSolver(design, workers)
+    if dimension == 1 and not covariance.screens:
+        is_small = dense_work < 3e10
+        return DenseSolver(design, workers) if is_small else LineSolver(design, tolerance, workers)
+
+    geometry = Geometry.of(design.sites, typical_metric(covariance, dimension))
+    refined = not covariance.screens and (
+        covariance.support < np.inf
+        or has_fast_product(covariance, geometry)
+        or data * len(design.sites) < _MOST_PRODUCT_PAIRS
+    )
+    thickness = thinnest(design, geometry, prior, tolerance, refined, workers, dense_work)
+    if thickness is None:
+        return DenseSolver(design, workers)
+    if _separator(design, thickness) > _LARGEST_SEPARATOR and len(design.sites) > 4 * _LEAST_TILE:
+        shrink = (_TILE_SEPARATOR / _separator(design, thickness)) ** 2
+        size = max(int(len(design.sites) * shrink), _LEAST_TILE)
+        return TiledSolver(
+            design, geometry, prior, thickness, size, tolerance, refined, workers, progress
+        )
+    return TreeSolver(geometry, design.observed, thickness, covariance, refined, workers)
+
+
+def thinnest(
+    design: Design,
+    geometry: Geometry,
+    prior: Prior,
+    tolerance: float,
+    refined: bool,
+    workers: int | None,
+    work_limit: float = np.inf,
+) -> Thickness | None:
+    """Return the first thickness that passes its trials, or None once a tree costs too much."""
+    pilot = Pilot(design, geometry, prior, tolerance, refined, workers)
+    skip_to = 0.0
+    for thickness in ladder(geometry):
+        work = 30 * _separator(design, thickness) ** 3 + 2e5 * thickness.lines**2 * len(
+            design.sites
+        )
+        if work * (3 if refined else 1) + 1e10 > work_limit:
+            return None
+        if thickness.lines < skip_to:
+            continue
+        excess = pilot.excess(thickness)
+        if excess <= 1:
+            return thickness
+        skip_to = thickness.lines * min(excess, 30) ** 0.2
+    if work_limit < np.inf:
+        return None
+    if prior.noise.min() < _FLOORS[-1] * prior.scale:
+        raise NearlySingular(f"No tree keeps the tolerance for {prior.covariance!r}.")
+    raise ConvergenceError(
+        f"No tree keeps the tolerance {tolerance:g} for {prior.covariance!r} at these points. "
+        "Allow more noise or a larger tolerance, or use a rougher covariance."
+    )
+
+
+def _separator(design: Design, thickness: Thickness) -> float:
+    """Estimate the size of the top separator, as for a square or a cube of sites."""
+    return float(thickness.lines * len(design.sites) ** (1 - 1 / design.dimension))

@@ -1,0 +1,94 @@
+"""Kriging in one separator tree."""
+
+import numpy as np
+
+from marfield._core.arrays import Floats, Ints
+from marfield._core.memory import require_memory
+from marfield.covariance.base import Covariance
+from marfield.domain.dissection import Thickness
+from marfield.domain.sites import Geometry
+from marfield.priors.separator import SeparatorTree, can_share
+from marfield.solvers.conditioned import Conditioned
+from marfield.solvers.dense import LEAST_VARIANCE
+from marfield.solvers.interface import Moments, NearlySingular, Prior
+from marfield.solvers.refinement import exact_product, refine
+from marfield.tree.model import TreeModel
+
+# Shares of the field's variance.
+_PIN = 1e-22  # The noise that fixes a datum. A huge diagonal entry does Cholesky no harm.
+_SOFT_PIN = 1e-11  # The same, where refinement needs the misfit's digits.
+_LEAST_JITTER, _AMPLE_JITTER = 1e-11, 1e-8
+
+
+class TreeSolver:
+    """With `refined`, means and likelihoods are corrected by exact products with the covariance."""
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        observed: Ints,
+        thickness: Thickness,
+        covariance: Covariance,
+        refined: bool,
+        workers: int | None,
+    ) -> None:
+        self.geometry, self.observed, self.refined, self.workers = (
+            geometry,
+            observed,
+            refined,
+            workers,
+        )
+        cut = geometry.dissect(thickness, workers)
+        state = cut.own + cut.kept
+        require_memory(
+            16 * float(cut.own @ state) + 64 * float(state.max()) ** 2,
+            f"A tree that is accurate enough for these {len(geometry.sites):,} points",
+        )
+        self._tree = SeparatorTree(geometry.sites, cut, can_share(covariance, geometry.sites))
+
+    def realize(self, prior: Prior) -> tuple[TreeModel, Floats]:
+        """Return the tree's model and its jitter.
+
+        More jitter spoils screening; less lets rounding drown the data's information.
+        """
+        level = np.clip(
+            1e-6 * prior.noise.max(initial=0) / prior.scale, _LEAST_JITTER, _AMPLE_JITTER
+        )
+        jitter = np.full(len(self.geometry.sites), max(level, prior.floor / 2) * prior.scale)
+        jitter[self.observed] = np.minimum(jitter[self.observed], prior.noise / 2)
+        if self.geometry.sites.lattice is not None:
+            jitter[:] = jitter.min()
+        try:
+            model = self._tree.realize(prior.covariance, jitter, self.workers)
+        except np.linalg.LinAlgError as error:
+            raise NearlySingular(str(error)) from error
+        if model.dynamics.least_variance < LEAST_VARIANCE * prior.scale:
+            raise NearlySingular(f"{prior.covariance!r} is singular at these points.")
+        return model, jitter
+
+    def condition(
+        self, realized: tuple[TreeModel, Floats], observed: Ints, prior: Prior
+    ) -> Conditioned:
+        pin = (_SOFT_PIN if self.refined else _PIN) * prior.scale
+        return Conditioned(*realized, observed, prior, pin, self.workers)
+
+    def solve(self, tree: Conditioned, columns: Floats) -> tuple[Floats, Floats, float]:
+        """Return the means at the sites, the gram and the log-determinant."""
+        if self.refined and tree.observed.size:
+            product = exact_product(
+                tree.prior.covariance, self.geometry, tree.observed, self.workers
+            )
+            return refine(tree, product, columns)
+        means, _, gram = tree.solve(columns)
+        return means, gram, tree.log_determinant
+
+    def likelihood(self, prior: Prior, columns: Floats) -> tuple[Floats, float]:
+        return self.solve(self.condition(self.realize(prior), self.observed, prior), columns)[1:]
+
+    def moments(self, prior: Prior, columns: Floats) -> Moments:
+        tree = self.condition(self.realize(prior), self.observed, prior)
+        means, gram, log_determinant = self.solve(tree, columns)
+        return Moments(gram, log_determinant, means, tree.variances())
+
+    def errors(self, prior: Prior, count: int, rng: np.random.Generator) -> Floats:
+        return self.condition(self.realize(prior), self.observed, prior).errors(count, rng)
