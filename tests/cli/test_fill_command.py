@@ -10,6 +10,7 @@ import rasterio
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.transform import Affine
+from scipy.ndimage import distance_transform_edt
 
 import marfield as mf
 from marfield.cli import demo
@@ -119,8 +120,6 @@ def test_a_real_stack_keeps_its_dates_and_its_sea(run, data):
 
 
 def test_demo_beats_the_nearest_observed_cell(run, monkeypatch):
-    from scipy.ndimage import distance_transform_edt
-
     corner = demo.elevation_model()[:70, :80]
     monkeypatch.setattr(demo, "elevation_model", lambda: corner)
     hidden = demo.clouds(corner.shape, 0)

@@ -203,6 +203,15 @@ def test_a_spreadsheet_with_notes_and_an_offset_table(tmp_path):
         numbers(table)
 
 
+def test_a_sheet_with_a_stray_cell_in_its_far_corner_is_refused(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx", engine="xlsxwriter") as writer:
+        sheet = writer.book.add_worksheet()
+        sheet.write("A1", 1)
+        sheet.write("XFD1048576", 1)
+    with pytest.raises(ValueError, match="too large"):
+        read_table(tmp_path / "t.xlsx", Dialect())
+
+
 def test_text_never_becomes_a_formula(tmp_path):
     frame = pd.DataFrame({"=A1": ["=1+1", "{=1+1}", "@SUM(1)", "-5", "+cmd"], "v": -1.5})
     write_table(frame, tmp_path / "t.csv")

@@ -107,9 +107,8 @@ def fill(
     with progress_bar(quiet) as progress:
         result = fill_raster(
             raster,
-            **model_arguments(covariance, family),
+            **model_arguments(covariance, family, trend),
             noise_variance=noise_values,
-            trend=trend,
             tolerance=tolerance,
             workers=workers,
             mask=excluded,
@@ -126,7 +125,9 @@ def fill(
     filled = xr.Dataset({name: getattr(result, name) for name in MAPS})
     written = outputs.write(filled, models, lambda: pictures.filled_layer(layers, filled, labels))
     warn_of_sentinel(raster.to_numpy())
-    say(*models[:_MOST_LAYERS_LISTED], *_count_lines(raster, result), *written, quiet=quiet)
+    if (unlisted := len(models) - _MOST_LAYERS_LISTED) > 0:
+        models[_MOST_LAYERS_LISTED:] = [f"And {counted(unlisted, 'more layer')}."]
+    say(*models, *_count_lines(raster, result), *written, quiet=quiet)
 
 
 def _model_lines(result: "Result | StackResult", labels: list[str], shared: bool) -> list[str]:
@@ -150,6 +151,8 @@ def _count_lines(raster: "xr.DataArray", result: "Result | StackResult") -> list
     lines = [
         f"Filled {counted(int((gaps & estimated).sum()), 'cell')}; "
         f"{uninformed.sum():,} of them lie too far from data to be informed by them."
+        if gaps.any()
+        else "The raster has no gaps to fill."
     ]
     if left := int((gaps & ~estimated).sum()):
         lines.append(

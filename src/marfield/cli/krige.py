@@ -105,7 +105,7 @@ def krige(
 
     if sum(option is not None for option in (at, like, spacing)) > 1:
         raise ValueError("Give only one of --at, --like and --spacing.")
-    model = model_arguments(covariance, family)
+    model = model_arguments(covariance, family, trend)
     dialect = Dialect(
         separator=separator,
         decimal=decimal,
@@ -154,7 +154,6 @@ def krige(
             covariates,
             noise,
             **model,
-            trend=trend,
             tolerance=tolerance,
             workers=workers,
             progress=progress,

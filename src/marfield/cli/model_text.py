@@ -10,11 +10,14 @@ from marfield.covariance.base import Covariance
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
 
 
-def model_arguments(covariance: str | None, family: str | None) -> dict[str, Any]:
-    """Turn the --covariance and --family options into arguments of `fill` and `krige`."""
+def model_arguments(
+    covariance: str | None, family: str | None, trend: str | None
+) -> dict[str, Any]:
+    """Turn --covariance, --family and --trend into arguments of `fill` and `krige`."""
     return {
         "covariance": None if covariance is None else parse_covariance(covariance),
         "family": family and (parse_covariance(family) if "(" in family else family.lower()),
+        "trend": trend and trend.lower(),
     }
 
 

@@ -43,7 +43,7 @@ def save(draw: Callable[[], "Figure"], path: Path) -> None:
 
     settings: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
     with matplotlib.rc_context(settings):
-        draw().savefig(path, dpi=130)
+        draw().savefig(path, dpi=130, bbox_inches="tight")
 
 
 def filled_layer(layers: Layers, filled: xr.Dataset, labels: list[str]) -> "Figure":
@@ -54,7 +54,7 @@ def filled_layer(layers: Layers, filled: xr.Dataset, labels: list[str]) -> "Figu
     index = int(np.argmax(np.isfinite(mean).reshape(len(mean), -1).any(axis=1)))
     raster, grid = layers.raster, layers.grid
     units = str(raster.attrs.get("units", ""))
-    title = f"{raster.name or ''} {labels[index]}".strip()
+    title = f"{raster.attrs.get('long_name') or raster.name or ''} {labels[index]}".strip()
     names = [str(layers.dims[axis]) for axis in grid.order]
     if len(grid.shape) == 1:
         time = grid.axes[0]
@@ -73,11 +73,11 @@ def kriged(
     survey: "Survey", targets: "TableTargets | GridTargets", estimates: Mapping[str, Floats]
 ) -> "Figure":
     """Draw the data, the estimate and its error bars."""
-    names, geographic = survey.positions.names, survey.positions.geographic
+    (*names, title), geographic = survey.labels, survey.positions.geographic
     mean, std = estimates["mean"], estimates["std"]
     if len(names) == 1:
         data = survey.coords.ravel(), survey.values
-        return series(data, (targets.points().ravel(), mean, std), names[0], survey.value_name)
+        return series(data, (targets.points().ravel(), mean, std), names[0], title)
     where, places = targets.at, survey.coords.copy()
     if isinstance(where, Grid):
         mean, std = mean.reshape(where.shape), std.reshape(where.shape)
@@ -89,7 +89,7 @@ def kriged(
         [Panel("Data", places, survey.values), Panel("Estimate", where, mean)],
         Panel("Standard deviation", where, std),
         names,
-        title=survey.value_name,
+        title=title,
         units="",
         geographic=geographic,
     )
@@ -111,9 +111,9 @@ def maps(
     # A degree of longitude is shorter than one of latitude, but a world map is left as it is.
     stretch = 1 / max(np.cos(np.radians((y.min() + y.max()) / 2)), 0.3) if geographic else 1.0
     shape = stretch * np.ptp(y) / np.ptp(x) if np.ptp(x) else np.inf
-    size = 4.2 * (len(fields) + 1), 3.8 * np.clip(shape, 0.4, 1.4) + 1.6
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle(title)
+    size = 4.2 * (len(fields) + 1), 3.8 * np.clip(shape, 0.4, 1.4) + 2
+    figure = Figure(figsize=size, layout="compressed")
+    figure.suptitle(title, fontweight="bold")
     row = figure.subplots(1, len(fields) + 1, sharex=True, sharey=True)
     everything = np.concatenate([panel.values.ravel() for panel in fields])
     low, high = np.nanpercentile(everything, [0.5, 99.5])
@@ -158,5 +158,5 @@ def _draw_map(axes: Any, panel: Panel, colors: str, low: float, high: float) -> 
     if isinstance(panel.where, Grid):
         rows_first = panel.values.transpose(panel.where.order[::-1])
         return axes.pcolormesh(*_axes(panel.where), rows_first, shading="nearest", **style)
-    size = np.clip(8000 / panel.values.size, 0.5, 30)
+    size = np.clip(25_000 / panel.values.size, 0.5, 30)
     return axes.scatter(*_axes(panel.where), c=panel.values, s=size, linewidths=0, **style)

@@ -9,6 +9,7 @@ import pyproj
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Floats, Ints
+from marfield.cli.report import counted
 from marfield.files.names import listed
 from marfield.files.positions import Positions
 from marfield.files.table import Table
@@ -67,6 +68,12 @@ class Survey:
     def has_dates(self) -> bool:
         return self.coords.dtype.kind == "M"
 
+    @property
+    def labels(self) -> list[str]:
+        """What to call the coordinates, and last, the value."""
+        prefix = "" if self.table.has_header else "column "
+        return [prefix + name for name in (*self.positions.names, self.value_name)]
+
     def column(self, name: str) -> Floats:
         """Return another column, which must have a number wherever there is a value."""
         column = self.table.column(name)
@@ -85,14 +92,21 @@ class Survey:
 
     def summary(self) -> str:
         """Say what was read, so that a wrong guess shows."""
-        space = "longitude and latitude, with lengths in km" if self.positions.geographic else ""
-        space = "dates, with lengths in days" if self.has_dates else space
-        prefix = "" if self.table.has_header else "column "
-        coords = ", ".join(prefix + name for name in self.positions.names)
-        line = f"Data: {self.values.size:,} of {prefix}{self.value_name} at {coords}"
+        *coords, value = self.labels
+        line = f"Data: {counted(self.values.size, 'value')} of {value} at {', '.join(coords)}"
+        line += f"{self._space}."
         dropped = len(self.table.cells) - self.values.size
-        line += f" ({space})." if space else "."
         return line + (f" Rows dropped for want of a value: {dropped:,}." if dropped else "")
+
+    @property
+    def _space(self) -> str:
+        if self.has_dates:
+            return " (dates, with lengths in days)"
+        if self.positions.geographic:
+            return " (longitude and latitude, with lengths in km)"
+        if self.coords.shape[1] == 2 and (np.abs(self.coords) <= [360, 90]).all():
+            return " (on a plane; give --geographic if they are longitude and latitude)"
+        return ""
 
 
 def _only_other_column(table: Table, used: Sequence[int]) -> int:

@@ -1,6 +1,8 @@
 """Table files of any format, chosen by suffix."""
 
+import fnmatch
 import importlib.util
+import re
 import sys
 import zipfile
 from pathlib import Path
@@ -91,8 +93,7 @@ def _read_spreadsheet(path: Path, dialect: Dialect) -> Table:
 
     try:
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                check_size(path, sum(member.file_size for member in archive.infolist()))
+            _check_workbook_size(path)
         with pd.ExcelFile(path, engine="calamine") as book:
             names = [str(name) for name in book.sheet_names]
             if dialect.sheet is not None:
@@ -107,6 +108,18 @@ def _read_spreadsheet(path: Path, dialect: Dialect) -> Table:
     if not found:
         raise ValueError(f"{path} has no rows of numbers.")
     return next(iter(found.values()))
+
+
+def _check_workbook_size(path: Path) -> None:
+    """Check the unpacked size, and each sheet's extent, since even its empty cells are held."""
+    with zipfile.ZipFile(path) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+        for member in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
+            with archive.open(member) as sheet:
+                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"', sheet.read(4096))
+            if corner:
+                columns = sum(26**i * (code - ord("@")) for i, code in enumerate(corner[1][::-1]))
+                check_size(path, columns * int(corner[2]))
 
 
 def _sheet_table(path: Path, sheet: pd.DataFrame, dialect: Dialect) -> Table | None:

@@ -44,6 +44,7 @@ def read_text_table(path: Path, dialect: Dialect) -> Table:
     if not any(map(any, rows)):
         raise ValueError(f"{path} has no rows of numbers.")
     width = max(map(len, [*rows, names or []]))
+    check_size(path, width * len(lines))  # One very wide line pads all the others.
     cells = _parse(path, lines, start, separator, width)
 
     # A quoted cell may run over several lines.

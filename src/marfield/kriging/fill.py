@@ -21,6 +21,7 @@ from marfield.kriging.predict import predict
 from marfield.kriging.problem import Problem
 from marfield.kriging.result import Result
 from marfield.kriging.stack import StackResult
+from marfield.kriging.trend import UndeterminedTrend
 
 _SMALL_LAYER = 50_000  # Cells. Up to here a core for each layer beats all cores for one.
 _MAPS = ("mean", "std", "predictive_std", "informed")
@@ -139,9 +140,7 @@ def fill(
             cells = np.argwhere(keep[index])[list(error.rows)].tolist()
             named = " and ".join(str(tuple(cell)) for cell in cells)
             raise ValueError(f"{prefix}At index {named}: {error.reason}") from error
-        except ValueError as error:
-            if not prefix:
-                raise
+        except (UndeterminedTrend, np.linalg.LinAlgError) as error:
             raise type(error)(f"{prefix}{error}") from error
         report(1.0)
         result = _on_cells(flat, keep[index])

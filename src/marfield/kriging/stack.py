@@ -1,7 +1,7 @@
 """The result of filling several layers at once."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,11 @@ class StackResult:
     std: Any
     predictive_std: Any
     informed: Any
-    layers: tuple[Result | None, ...] = field(repr=False)
-    draw: Callable[[int, np.random.Generator], Floats] = field(repr=False)
+    layers: tuple[Result | None, ...]
+    draw: Callable[[int, np.random.Generator], Floats]
+
+    def __repr__(self) -> str:
+        return f"StackResult(shape={self.mean.shape}, layers={len(self.layers)})"
 
     @property
     def log_likelihood(self) -> float:
