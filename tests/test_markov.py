@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import marfield as mf
-from marfield.kriging.markov import MarkovSolver, is_markov
+from marfield.solvers.markov import MarkovSolver, is_markov
 
 # Each term's variance, length and smoothness.
 MODELS = {

@@ -29,5 +29,5 @@ def helper(function: _Function) -> _Function:
 
     It skips reference counting, whose atomic operations make threads contend.
     """
-    compiler = numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
-    return cast(_Function, compiler(function))
+    options = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
+    return cast(_Function, numba.njit(**options)(function))

@@ -66,6 +66,6 @@ def run_all(
 
 def batches(cost: Floats | Ints, budget: float) -> list[tuple[int, int]]:
     """Cut a run of items into (start, stop) ranges that each cost about `budget`."""
-    before = np.cumsum(cost) - cost
+    before = np.cumsum(cost, dtype=np.float64) - np.asarray(cost, dtype=np.float64)
     starts = np.flatnonzero(np.diff(before // budget, prepend=-1)).tolist()
     return list(zip(starts, [*starts[1:], len(cost)], strict=False))

@@ -37,7 +37,7 @@ class Covariance(ABC):
 
     @property
     def screens(self) -> bool:
-        """Whether it is known to have no kink or cycle, through which far points get past near ones."""
+        """Whether near points are known to screen far ones: it has no kink and no cycle."""
         return False
 
     @property

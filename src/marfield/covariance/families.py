@@ -79,7 +79,7 @@ class Spherical(Radial):
 
     def correlation(self, scaled: Floats) -> Floats:
         r = np.minimum(scaled, 1.0)
-        return (1 - r) ** 2 * (1 + r / 2)
+        return np.asarray((1 - r) ** 2 * (1 + r / 2))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

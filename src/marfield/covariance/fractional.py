@@ -112,7 +112,7 @@ class FractionalNoise(_LongMemoryNoise):
         )
         k = steps[near]
         value[near] = (k + 1) ** power - 2 * k**power + np.abs(k - 1) ** power
-        return value / 2
+        return np.asarray(value / 2)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

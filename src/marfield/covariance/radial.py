@@ -70,7 +70,7 @@ class Radial(Leaf):
         cos, sin = np.cos(np.radians(self.angle)), np.sin(np.radians(self.angle))
         rotation = np.eye(dimension)
         rotation[:2, :2] = [[cos, sin], [-sin, cos]]
-        return rotation / np.array(self.length)[:, None]
+        return np.asarray(rotation / np.array(self.length)[:, None])
 
     def at_distance(self, distance: ArrayLike) -> Floats:
         """Return the covariance at distances along the axis of the first length."""

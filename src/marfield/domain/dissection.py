@@ -64,7 +64,7 @@ def _run(
     coords: Floats | Ints, scale: Floats, spacing: Floats, links: Ints, thickness: Thickness
 ) -> Dissection:
     count, dimension = coords.shape
-    rows = np.column_stack([coords, spacing])
+    rows: Floats = np.column_stack([coords, spacing])
     room = 16 * count + 4096
     while True:
         order, taken = np.arange(count), np.zeros(count, dtype=np.bool_)
@@ -267,7 +267,7 @@ def alike(cells: Ints, anchored: Bools, members: Ints, own: Ints, size: Ints) ->
     Groups are runs of `members`, `size` long, and must also agree in `own`. Along `anchored`
     axes they must not be shifted at all.
     """
-    digests = np.empty(size.size, dtype=np.uint64)
+    digests = np.empty_like(size)
     _digest(cells, anchored, members, offsets(size), own, digests)
     _, first, kind = np.unique(digests, return_index=True, return_inverse=True)
     return first[kind]
@@ -283,4 +283,4 @@ def _digest(cells: Ints, anchored: Bools, members: Ints, start: Ints, own: Ints,
                 digest += np.uint64(cells[members[i], axis] - origin + 0x5851F42D4C957F2D)
                 digest *= np.uint64(0x2545F4914F6CDD1D)
                 digest ^= digest >> np.uint64(29)
-        out[group] = digest
+        out[group] = np.int64(digest)

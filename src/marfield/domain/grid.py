@@ -57,7 +57,7 @@ class Grid:
 
     def window(self, marked: Bools) -> tuple[slice, ...]:
         """Return the smallest box that holds the marked cells."""
-        others = [tuple(np.delete(np.arange(marked.ndim), axis)) for axis in range(marked.ndim)]
+        others = [tuple(set(range(marked.ndim)) - {axis}) for axis in range(marked.ndim)]
         used = [np.flatnonzero(marked.any(axis=axes)) for axes in others]
         return tuple(
             slice(index[0], index[-1] + 1) if index.size else slice(None) for index in used
@@ -97,5 +97,5 @@ class Grid:
             image[rows // 2, -1] - image[rows // 2, 0],
         ]
         basis = np.column_stack(across) / [rows - 1, columns - 1]
-        cells = np.stack(np.indices(self.shape), axis=-1).reshape(-1, 2)
+        cells = np.indices(self.shape).reshape(2, -1).T.copy()
         return Sites(points, Lattice(cells, basis, anchored)), frame

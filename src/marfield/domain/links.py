@@ -5,9 +5,9 @@ from scipy.spatial import cKDTree
 
 from marfield._core.arrays import Floats, Ints
 from marfield._core.jit import kernel
-from marfield._core.threads import run_all
+from marfield._core.threads import run_all, worker_count
 
-_FINEST_SHARE = 0.08  # The last points form one level, however close together they are.
+_TAIL_SHARE = 0.03
 _QUERIES_PER_TASK = 8192
 _LOPSIDED = 0.55  # The length of the mean direction of the links. A half plane gives 0.64.
 
@@ -24,12 +24,10 @@ def link_points(
     A point links to itself and its `count` nearest. If those lie to one side, as on the rim of the
     data, it links to twice as many, because extrapolation needs the wider view.
     """
-    finest = np.searchsorted(np.bincount(level).cumsum(), (1 - _FINEST_SHARE) * level.size)
-    level = np.minimum(level, finest)
     links, longest = np.full((level.size, 2 * count + 1), -1), np.zeros(level.size)
 
-    def prepare(rank: int) -> list[tuple[cKDTree, Ints, Ints]]:
-        eligible, new = np.flatnonzero(level <= rank), np.flatnonzero(level == rank)
+    def prepare(rank: int, among: Ints) -> list[tuple[cKDTree, Ints, Ints]]:
+        eligible, new = among[level[among] <= rank], among[level[among] == rank]
         tree, names = search_tree(points.take(eligible, axis=0)), np.append(eligible, -1)
         parts = np.array_split(new, new.size // _QUERIES_PER_TASK + 1)
         return [(tree, names, part) for part in parts]
@@ -42,7 +40,18 @@ def link_points(
         part = part[np.einsum("ij,ij->i", lean, lean) > (_LOPSIDED * count) ** 2]
         links[part] = names[tree.query(points[part], 2 * count + 1)[1]]
 
-    prepared = run_all(prepare, np.unique(level)[::-1], workers)
+    counts = np.bincount(level)
+    ranks = np.flatnonzero(counts)
+    bulk = np.searchsorted(counts.cumsum(), (1 - _TAIL_SHARE) * level.size)
+    everywhere = np.arange(level.size)
+    prepared = run_all(lambda rank: prepare(rank, everywhere), ranks[ranks <= bulk][::-1], workers)
+    # The finest levels are many and small, so their trees hold only the points that can matter.
+    tree, names, _ = prepared[0][0]
+    in_tail = np.append(level > bulk, False)
+    near = tree.query(points[in_tail[:-1]], 2 * count + 1, workers=worker_count(workers))[1]
+    in_tail[names[near]] = True
+    around = np.flatnonzero(in_tail[:-1])
+    prepared += run_all(lambda rank: prepare(rank, around), ranks[ranks > bulk], workers)
     run_all(search, [task for tasks in prepared for task in tasks], workers)
     _longest_squares(points, links, longest)
     return links, np.sqrt(longest)

@@ -8,6 +8,7 @@ import numpy as np
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield.domain.dissection import Dissection, Thickness, dissect_lattice, dissect_scattered
 from marfield.domain.levels import Levels, lattice_spacing, scattered_levels
+from marfield.domain.tiles import squared_gaps
 
 _MOST_SKEW = 1.25  # How much a turned ellipse may swell its bounding box on a lattice.
 
@@ -103,5 +104,4 @@ class Geometry:
         return dissect_scattered(self.coords, self.levels, thickness, workers)
 
     def squared_distances(self, site: int) -> Floats:
-        squares: Floats = sum((column - column[site]) ** 2 for column in self.coords.T)
-        return squares
+        return squared_gaps(self.coords, self.coords[site], self.coords[site])

@@ -22,7 +22,7 @@ def on_sphere(lon_lat: Floats, table: str = "data") -> Floats:
         raise RowError(reason, (int(beyond[0]),), table)
     lon, lat = np.round(lon_lat[:, 0] % 360, 11) % 360, lon_lat[:, 1].clip(-90, 90)
     ring = EARTH_RADIUS * cosdg(lat)
-    return np.column_stack([ring * cosdg(lon), ring * sindg(lon), EARTH_RADIUS * sindg(lat)]) + 0.0
+    return np.column_stack([ring * cosdg(lon), ring * sindg(lon), EARTH_RADIUS * sindg(lat)])
 
 
 def local_frame(points: Floats) -> Floats:

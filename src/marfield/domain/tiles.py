@@ -60,12 +60,10 @@ class Halo:
         patches = np.exp(np.interp(np.log(distance), np.log(sizes), np.log(coarser)))
         error = (noise + variogram(spacings)) * patches / coarser[:, None]
         matters = error * correlation(distance / 3) ** 2 > precision**2 * variogram(distance)
-        matters |= (
-            distance
-            <= widening
-            * np.where(correlation(distance / (3 * widening)) > precision**2, spacings, typical)
-            * _LEAST_REACH
-        )
+        # Coarse points are few, and they carry the rims of wide gaps, so they reach farther.
+        graded = spacings * np.minimum(np.sqrt(spacings / typical), 2.5)
+        is_felt = correlation(distance / (3 * widening)) > precision**2
+        matters |= distance <= widening * _LEAST_REACH * np.where(is_felt, graded, typical)
         reach = np.where(matters, distance, 0.0).max(axis=1)
         self.least_reach = float(reach[np.searchsorted(sizes, typical)])
         self._coords, self._reach = coords, np.maximum(reach, self.least_reach)[level]
@@ -84,7 +82,7 @@ class Halo:
         return np.sort(candidates[gaps <= self._reach[candidates] ** 2])
 
 
-def bounds(coords: Floats) -> tuple[Floats, Floats]:
+def bounds(coords: Floats | Ints) -> tuple[Floats, Floats]:
     return np.array([c.min() for c in coords.T]), np.array([c.max() for c in coords.T])
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools, Floats
+from marfield._core.memory import machine_memory
 from marfield.files.dates import looks_like_dates, parse_dates
 from marfield.files.names import find_name, matching
 from marfield.files.numbers import (
@@ -21,7 +22,6 @@ from marfield.files.numbers import (
     parse_angles,
     parse_numbers,
 )
-from marfield.kriging.capacity import machine_memory
 
 _MEMORY_PER_BYTE = 25  # Text grows about this much on its way to numbers.
 _ROWS_FOR_MARKS = 2000

@@ -2,22 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
-import psutil
+from marfield._core.memory import machine_memory
 
 _BYTES_PER_CELL = 200
 # The trees of the tiles in progress. A small raster has small trees.
 _WORKING_BYTES = 2 * 10**9
 _WORKING_BYTES_PER_CELL = 4000
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def machine_memory() -> int:
-    """Return the bytes of memory that the machine has, or that its container may use."""
-    total = int(psutil.virtual_memory().total)
-    limit = _CONTAINER_LIMIT.read_text().strip() if _CONTAINER_LIMIT.exists() else ""
-    return min(total, int(limit)) if limit.isdigit() else total
 
 
 def check_fits(shape: Sequence[int], remedy: str = "Crop or coarsen it, or split it.") -> None:

@@ -14,17 +14,16 @@ from marfield._core.threads import run_all, worker_count
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import MatrixFunction
 from marfield.kriging.exclusion import always_missing, within_reach
-from marfield.kriging.fitting import choose_model
+from marfield.kriging.fitting.choice import choose_model
 from marfield.kriging.layers import Layers
 from marfield.kriging.model import FieldModel, checked_noise
 from marfield.kriging.predict import predict
 from marfield.kriging.problem import Problem
-from marfield.kriging.result import Result
+from marfield.kriging.result import MAPS, Result
 from marfield.kriging.stack import StackResult
 from marfield.kriging.trend import UndeterminedTrend
 
 _SMALL_LAYER = 50_000  # Cells. Up to here a core for each layer beats all cores for one.
-_MAPS = ("mean", "std", "predictive_std", "informed")
 
 
 def fill(
@@ -204,7 +203,7 @@ def _on_cells(flat: Result, keep: Bools) -> Result:
         return cells
 
     draw = flat.draw
-    maps: dict[str, Any] = {name: spread(getattr(flat, name)) for name in _MAPS}
+    maps: dict[str, Any] = {name: spread(getattr(flat, name)) for name in MAPS}
     return replace(flat, **maps, draw=lambda n, rng: spread(draw(n, rng)))
 
 
@@ -222,7 +221,7 @@ def _assembled(layers: Layers, results: tuple[Result | None, ...]) -> Result | S
         drawn = [result.draw(n, rng) if result else blank for result in results]
         return layers.unpile(np.stack(drawn, axis=1))
 
-    maps = {name: gathered(name) for name in _MAPS}
+    maps = {name: gathered(name) for name in MAPS}
     if len(results) == 1:
         return replace(first, **maps, draw=draw)
     return StackResult(**maps, layers=results, draw=draw)

@@ -12,14 +12,12 @@ from marfield._core.errors import RowError
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import MatrixFunction
 from marfield.domain.grid import Grid
-from marfield.kriging.fitting import choose_model
+from marfield.kriging.fitting.choice import choose_model
 from marfield.kriging.model import checked_noise
 from marfield.kriging.predict import predict
 from marfield.kriging.problem import Problem
-from marfield.kriging.result import Result
+from marfield.kriging.result import MAPS, Result
 from marfield.kriging.times import in_days, is_time
-
-_MAPS = ("mean", "std", "predictive_std", "informed")
 
 
 def krige(
@@ -107,9 +105,10 @@ def krige(
         raise ValueError("Covariates are needed at both ends: give covariates and at_covariates.")
     if covariates is not None and at_covariates is not None:
         known = _table(covariates, "covariates", "data", observed.size, present)[present]
-        if np.shape(at_covariates)[: len(shape)] == shape:
-            at_covariates = np.ma.reshape(at_covariates, (len(targets), -1))
-        wanted = _table(at_covariates, "at_covariates", "targets", len(targets))
+        wanted = _numbers(at_covariates, "at_covariates", "targets")
+        if wanted.shape[: len(shape)] == shape and wanted.size:
+            wanted = wanted.reshape(len(targets), -1)
+        wanted = _table(wanted, "at_covariates", "targets", len(targets))
         if known.shape[1] != wanted.shape[1]:
             raise ValueError(
                 f"The data have {known.shape[1]} covariates and the targets {wanted.shape[1]}."
@@ -127,7 +126,7 @@ def krige(
         workers=workers,
     )
     result = predict(problem, model, tolerance=tolerance, workers=workers, progress=progress)
-    maps = {name: getattr(result, name) for name in _MAPS}
+    maps = {name: getattr(result, name) for name in MAPS}
     if target_noise is not None:
         maps["predictive_std"] = np.sqrt(result.std**2 + target_noise)
     return replace(

@@ -50,7 +50,7 @@ def predict(
     variance = residual_variance + np.einsum("ij,ij->i", loading, loading)
     if not np.isfinite(mean.sum() + variance.sum() + log_likelihood):
         raise np.linalg.LinAlgError(
-            "The estimate overflowed. Check that the covariance and the values are in the same units."
+            "The estimate overflowed. Are the covariance and the values in the same units?"
         )
 
     def draw(count: int, rng: np.random.Generator) -> Floats:
@@ -64,7 +64,7 @@ def predict(
         return np.add(draws.T, mean, order="C")
 
     noise = np.maximum(model.noise_variance, prior.floor * prior.scale)
-    sill = prior.scale
+    sill: float | Floats = prior.scale
     if not prior.covariance.stationary:
         sill = prior.covariance.diagonal(design.sites.points[site])
     return Result(

@@ -69,7 +69,7 @@ class Problem:
 
     @property
     def dimension(self) -> int:
-        return self.sites.points.shape[1] - (self.frame is not None)
+        return int(self.sites.points.shape[1]) - (self.frame is not None)
 
     @cached_property
     def diameter(self) -> float:
@@ -114,7 +114,7 @@ class Problem:
         return covariance
 
     def _in_frame(self, leaf: Covariance) -> Covariance:
-        frame = self.frame
+        frame = np.asarray(self.frame)
         if isinstance(leaf, Custom):
             return Custom(lambda a, b: leaf(a @ frame, b @ frame))
         if isinstance(leaf, Radial) and isinstance(leaf.length, tuple):

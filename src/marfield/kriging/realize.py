@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,7 +37,7 @@ def realize(
     workers: int | None = None,
     max_state_dim: int | None = None,
     leaf_size: int = 4,
-    method: str = "msee",
+    method: Literal["msee", "cca"] = "msee",
     shape: tuple[int, int] | None = None,
     partition: Sequence[Any] | None = None,
 ) -> TreeModel:

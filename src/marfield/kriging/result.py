@@ -11,6 +11,8 @@ from marfield.covariance.base import Covariance
 from marfield.kriging.scores import Scores
 from marfield.tree.model import checked_count
 
+MAPS = ("mean", "std", "predictive_std", "informed")
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:

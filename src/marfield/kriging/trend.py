@@ -60,8 +60,8 @@ class Trend:
         raw = _raw(problem, self.kind, problem.target_site, problem.target_covariates)
         if np.abs((raw - self.centre) @ self.unseen).max(initial=0) > 1e-5:
             raise UndeterminedTrend(
-                "The data do not determine the trend at the targets: over the data, its coordinates "
-                "or covariates are constant or collinear. Use a simpler trend, or fewer covariates."
+                "The data do not determine the trend at the targets: over the data, the "
+                "coordinates or covariates are constant or collinear. Use a simpler trend."
             )
         return self._basis(raw)
 

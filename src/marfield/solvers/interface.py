@@ -9,6 +9,8 @@ from marfield._core.arrays import Bools, Floats, Ints
 from marfield.covariance.base import Covariance
 from marfield.domain.sites import Sites
 
+ROUNDING_FLOOR = 1e-6  # The most noise, as a share of the variance, that rounding can excuse.
+
 
 class NearlySingular(np.linalg.LinAlgError):
     """The problem needs a higher `Prior.floor` to be solved to working precision."""

@@ -21,13 +21,17 @@ _HIDDEN = 0.1  # The share of a window's data that become targets, so that it ha
 _LEAST_WINDOW, _LARGEST_WINDOW = 1400, 8000
 _STD_FLOOR = 1e-4  # Of the prior's. Errors are measured against no smaller a deviation.
 
-# What a trial may show at tolerance 0.05: the RMS and the worst of the mean's error, the same
-# of the standard deviation's, and the likelihood's error per datum. They are well inside the
-# promise, because the worst case grows with the number of targets, most among scattered points.
-_LATTICE_LIMITS = np.array([0.028, 0.3, 0.005, 0.05, 0.001])
-_SCATTERED_LIMITS = np.array([0.015, 0.3, 0.003, 0.04, 0.001])
+# The promise at tolerance 0.05: the RMS and the worst of the mean's error, the same of the
+# standard deviation's, and the likelihood's error per datum.
+_PROMISE = np.array([0.05, 0.5, 0.01, 0.1, 0.002])
+# The shares of it that a trial may use. A trial foretells the RMS errors well, but not the worst.
+# Those take up to twice the share of the mean's RMS on a lattice, and three times among 60,000
+# scattered points, so that share is kept low, and lower still as the points grow in number.
+_LATTICE_SHARES = np.array([0.42, 0.9, 0.45, 0.6, 0.5])
+_SCATTERED_SHARES = np.array([0.3, 0.8, 0.35, 0.5, 0.5])
+_MANY_SITES = 30_000
 # Refinement corrects the mean and the likelihood, but only from a fair start.
-_REFINED_ALLOWANCE = np.array([6.0, 4.0, 1.6, 1.2, np.inf])
+_REFINED_SHARES = np.array([4.0, 4.0, 0.35, 0.4, np.inf])
 
 # Each slab takes in one more line of cells, or more, at every scale; last comes their number.
 _SLABS = [
@@ -66,8 +70,11 @@ class Pilot:
         workers: int | None,
     ) -> None:
         self._design, self._geometry, self._prior, self._workers = design, geometry, prior, workers
-        limits = _SCATTERED_LIMITS if geometry.steps is None else _LATTICE_LIMITS
-        self._limits = limits * tolerance / 0.05 * (_REFINED_ALLOWANCE if refined else 1.0)
+        shares = _REFINED_SHARES if refined else _LATTICE_SHARES
+        if geometry.steps is None and not refined:
+            shares = _SCATTERED_SHARES.copy()
+            shares[0] *= min(_MANY_SITES / len(design.sites), 1) ** 0.13
+        self._limits = shares * _PROMISE * tolerance / 0.05
         self._trials: list[_Trial] = []
         self._size = 0
 
@@ -86,7 +93,7 @@ class Pilot:
         return float(np.max(np.array(errors) / self._limits))
 
     def _centres(self) -> list[int]:
-        """Return data where they are dense or precise, and where they are sparse or noisy."""
+        """Return data where they are dense or precise, and where sparse or noisy, and a target."""
         observed, rng = self._design.observed, np.random.default_rng(0)
         sample = rng.choice(observed.size, min(observed.size, 200), replace=False)
         crowding = self._prior.noise[sample]
@@ -95,7 +102,12 @@ class Pilot:
                 observed[sample]
             ]
         ranked = observed[sample[np.argsort(crowding, kind="stable")]]
-        return [int(ranked[ranked.size // 20]), int(ranked[ranked.size * 4 // 5])]
+        centres = [int(ranked[ranked.size // 20]), int(ranked[ranked.size * 4 // 5])]
+        is_gap = self._design.wanted.copy()
+        is_gap[observed] = False
+        if self._geometry.steps is None and is_gap.any():
+            centres.append(int(rng.choice(np.flatnonzero(is_gap))))
+        return centres
 
 
 class _Trial:
@@ -104,11 +116,13 @@ class _Trial:
     ) -> None:
         # More than half the window is at full density, and the rest thins out with distance.
         remoteness = whole.squared_distances(centre) / whole.spacing
-        window = np.sort(np.argpartition(remoteness, min(size, remoteness.size - 1))[:size])
+        window = np.argpartition(remoteness, min(size, remoteness.size - 1))[:size]
+        nearest = design.observed[remoteness[design.observed].argmin()]
+        window = np.union1d(window, nearest)
         rng = np.random.default_rng(centre)
         datum = np.searchsorted(design.observed, window).clip(max=design.observed.size - 1)
         is_seen = (design.observed[datum] == window) & (rng.random(window.size) > _HIDDEN)
-        self._observed = np.flatnonzero(is_seen | (window == centre))
+        self._observed = np.flatnonzero(is_seen | (window == nearest))
         self._geometry, self._prior = whole.take(window), prior.of(datum[self._observed])
 
         everywhere = np.ones(window.size, dtype=np.bool_)

@@ -7,6 +7,7 @@ draws from the tree's own prior, measures the error of its log-determinant (Lanc
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from marfield._core.arrays import Floats, Ints
@@ -40,7 +41,8 @@ def refine(tree: Conditioned, product: Product, columns: Floats) -> tuple[Floats
     means, weights = np.zeros((tree.model.size, residual.shape[1])), np.zeros_like(residual)
     last_means, direction, gram = tree.solve(residual)
     energy = first_energy = np.maximum(gram.diagonal(), 1e-300)
-    steps, turns = [], []
+    steps: list[Floats] = []
+    turns: list[Floats] = []
     while (energy > _RESIDUAL * first_energy).any() and energy.max() > 1e-300:
         if len(steps) == _MOST_STEPS:
             raise ConvergenceError(
@@ -49,7 +51,7 @@ def refine(tree: Conditioned, product: Product, columns: Floats) -> tuple[Floats
             )
         spread = product(direction)
         image = spread[observed] + noise * direction
-        curvature = np.vecdot(direction, image, axis=0)
+        curvature = np.einsum("ij,ij->j", direction, image)
         if (curvature < 0).any():
             raise np.linalg.LinAlgError(f"{tree.prior.covariance!r} is not positive definite.")
         steps.append(energy / np.maximum(curvature, 1e-300))
@@ -102,7 +104,7 @@ def exact_product(
     def product(weights: Floats) -> Floats:
         out = np.zeros((len(points), weights.shape[1]))
 
-        def add(task: tuple[Ints, Ints]) -> None:
+        def add(task: tuple[Ints, NDArray[np.uint8]]) -> None:
             rows, near = task[0], np.flatnonzero(np.unpackbits(task[1]))
             targets, sources = points[rows], data.take(near, axis=0)
             out[rows] = sum(

@@ -10,8 +10,9 @@ from marfield.covariance.radial import typical_metric
 from marfield.domain.dissection import Thickness
 from marfield.domain.sites import Geometry
 from marfield.solvers.dense import DenseSolver
-from marfield.solvers.interface import Design, NearlySingular, Prior, Solver
-from marfield.solvers.line import LineSolver
+from marfield.solvers.interface import ROUNDING_FLOOR, Design, NearlySingular, Prior, Solver
+from marfield.solvers.line import LineSolver, MarkovRoute
+from marfield.solvers.markov import is_markov
 from marfield.solvers.pilot import Pilot, ladder
 from marfield.solvers.refinement import has_fast_product
 from marfield.solvers.tiled import TiledSolver
@@ -20,14 +21,21 @@ from marfield.solvers.tree import TreeSolver
 _Answer = TypeVar("_Answer")
 
 EXACT_DATA = 2000  # Up to here every answer is exact.
+_LEAST_MARKOV_SITES = 1000  # Fewer are solved sooner than its kernels load.
 _MOST_DENSE_DATA = 16_000
 _MOST_JOINT_TARGETS = 3000  # For samples by dense algebra.
 _MOST_PRODUCT_PAIRS = 5e8  # For refinement, where neither FFT nor compact support helps.
-_FLOORS = (0.0, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6)
+# The noise that may be added, as shares of the field's variance.
+_FLOORS = (0.0, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
+_AFFORDABLE_LINES = 7  # Where noise must be added anyway, more is preferred to a thicker tree.
 
 # The size of the top separator up to which one tree is cheapest, and that of a tile's.
 _LARGEST_SEPARATOR, _TILE_SEPARATOR = 1300, 640
 _LEAST_TILE = 12_000
+
+
+class _TooSmooth(NearlySingular):
+    """With so little noise no tree keeps the tolerance."""
 
 
 def with_least_noise(attempt: Callable[[Prior], _Answer], prior: Prior) -> tuple[_Answer, Prior]:
@@ -38,8 +46,10 @@ def with_least_noise(attempt: Callable[[Prior], _Answer], prior: Prior) -> tuple
             return attempt(raised), raised
         except NearlySingular as error:
             cause = error
+        if floor >= ROUNDING_FLOOR and not isinstance(cause, _TooSmooth):
+            break
     raise np.linalg.LinAlgError(
-        f"{cause} Noise of {_FLOORS[-1]:g} times its variance does not mend that. "
+        f"{cause} Noise of {floor:g} times its variance does not mend that. "
         "Check that it is a valid covariance, or allow more noise."
     )
 
@@ -56,6 +66,8 @@ def choose_solver(
     """Return a solver for this design. With `joint` it must draw samples of the targets."""
     data, targets = design.observed.size, int(design.wanted.sum())
     covariance, dimension = prior.covariance, design.sites.points.shape[1]
+    if dimension == 1 and len(design.sites) > _LEAST_MARKOV_SITES and is_markov(covariance):
+        return MarkovRoute(design, workers)
 
     dense_work = data**2 * (data / 2 + targets) + 200.0 * data * targets
     if data > _MOST_DENSE_DATA or (joint and targets > _MOST_JOINT_TARGETS):
@@ -95,23 +107,25 @@ def thinnest(
 ) -> Thickness | None:
     """Return the first thickness that passes its trials, or None once a tree costs too much."""
     pilot = Pilot(design, geometry, prior, tolerance, refined, workers)
-    skip_to = 0.0
-    for thickness in ladder(geometry):
+    rungs, skip_to = list(ladder(geometry)), 0.0
+    if prior.floor > 0 and work_limit == np.inf:
+        rungs = [thickness for thickness in rungs if thickness.lines <= _AFFORDABLE_LINES]
+    for thickness in rungs:
         work = 30 * _separator(design, thickness) ** 3 + 2e5 * thickness.lines**2 * len(
             design.sites
         )
         if work * (3 if refined else 1) + 1e10 > work_limit:
             return None
-        if thickness.lines < skip_to:
+        if thickness.lines < skip_to and thickness is not rungs[-1]:
             continue
         excess = pilot.excess(thickness)
         if excess <= 1:
             return thickness
-        skip_to = thickness.lines * min(excess, 30) ** 0.2
+        skip_to = thickness.lines * min(excess, 1000) ** 0.2
     if work_limit < np.inf:
         return None
-    if prior.noise.min() < _FLOORS[-1] * prior.scale:
-        raise NearlySingular(f"No tree keeps the tolerance for {prior.covariance!r}.")
+    if prior.floor > 0 or prior.noise.min() == 0:
+        raise _TooSmooth(f"No tree keeps the tolerance for {prior.covariance!r}.")
     raise ConvergenceError(
         f"No tree keeps the tolerance {tolerance:g} for {prior.covariance!r} at these points. "
         "Allow more noise or a larger tolerance, or use a rougher covariance."

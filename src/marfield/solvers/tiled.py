@@ -15,7 +15,7 @@ from marfield.solvers.interface import Design, Moments, Prior
 from marfield.solvers.tree import TreeSolver
 
 _LATTICE_GRAIN = 32  # Cells. Tiles that are cut at its multiples repeat more of their nodes.
-_HALO_PRECISION = 0.4  # As a share of the tolerance.
+_HALO_PRECISION = 0.3  # As a share of the tolerance.
 
 
 class _Patch(NamedTuple):

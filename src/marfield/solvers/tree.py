@@ -10,7 +10,7 @@ from marfield.domain.sites import Geometry
 from marfield.priors.separator import SeparatorTree, can_share
 from marfield.solvers.conditioned import Conditioned
 from marfield.solvers.dense import LEAST_VARIANCE
-from marfield.solvers.interface import Moments, NearlySingular, Prior
+from marfield.solvers.interface import ROUNDING_FLOOR, Moments, NearlySingular, Prior
 from marfield.solvers.refinement import exact_product, refine
 from marfield.tree.model import TreeModel
 
@@ -54,7 +54,8 @@ class TreeSolver:
         level = np.clip(
             1e-6 * prior.noise.max(initial=0) / prior.scale, _LEAST_JITTER, _AMPLE_JITTER
         )
-        jitter = np.full(len(self.geometry.sites), max(level, prior.floor / 2) * prior.scale)
+        level = max(level, min(prior.floor, ROUNDING_FLOOR) / 2)
+        jitter = np.full(len(self.geometry.sites), level * prior.scale)
         jitter[self.observed] = np.minimum(jitter[self.observed], prior.noise / 2)
         if self.geometry.sites.lattice is not None:
             jitter[:] = jitter.min()

@@ -159,7 +159,7 @@ def _flatten(matrices: object, name: str, count: int) -> tuple[Floats, Ints, Int
         shapes = np.tile(matrices.shape[1:] or (1, 1), (len(matrices), 1))
     elif isinstance(matrices, Sequence):
         listed = [np.atleast_2d(0.0 if matrix is None else matrix) for matrix in matrices]
-        entries = np.concatenate([matrix.ravel() for matrix in listed] or [[]])
+        entries = np.concatenate([matrix.ravel() for matrix in listed] or [np.empty(0)])
         shapes = np.array([matrix.shape for matrix in listed if matrix.ndim == 2])
     else:
         shapes = np.empty((0, 2))

@@ -8,12 +8,13 @@ from scipy.spatial import cKDTree
 from marfield._core.arrays import Floats, Ints
 from marfield.domain.levels import scattered_levels
 from marfield.domain.links import search_tree
-from marfield.kriging.groups import Groups
+from marfield.kriging.fitting.groups import Groups
 from marfield.kriging.problem import Problem
 
 WHOLE = 300  # Up to this many data form one group, whose likelihood is exact.
 _FIRST, _SCORED, _GIVEN = 96, 16, 40
 _NEAREST, _PER_COARSER = 24, 8  # The data from which a hidden one is predicted.
+_MOST_GAPS_PER_DATUM = 4
 
 
 class Strata:
@@ -39,23 +40,24 @@ class Strata:
 
     def _mapped(self, points: Floats) -> Floats:
         # Rounding breaks ties alike in any units.
-        return np.round((points - self._origin) @ self._metric.T / self._unit, 10)
+        mapped: Floats = (points - self._origin) @ self._metric.T / self._unit
+        return mapped.round(10)
 
     @cached_property
     def spacing(self) -> float:
         """The typical distance from a datum to the nearest at another position."""
-        sample = self._coords[:: len(self._coords) // 2000 + 1]
-        distance = self._trees[-1].query(sample, 12)[0]
-        nearest = np.where(distance > 0, distance, np.inf).min(axis=1)
+        sample = slice(None, None, len(self.points) // 2000 + 1)
+        near = _nearest(self._trees[-1], self._coords[sample], 12)
+        apart = np.linalg.norm(self.points[self._ranked[near]] - self.points[sample, None], axis=2)
+        nearest = np.where((apart > 0) & (near >= 0), apart, np.inf).min(axis=1)
         nearest = nearest[np.isfinite(nearest)]
-        return self._unit * (
-            float(np.quantile(nearest, 0.5, method="lower")) if nearest.size else 1.0
-        )
+        return float(np.quantile(nearest, 0.5, method="lower")) if nearest.size else 1.0
 
     def composite(self, groups_per_stratum: int) -> tuple[Groups, Floats]:
         """Return a sample of the likelihood's factors, and the data for which each one stands."""
         first = self._ends[0]
-        members, size, scored, weights = [np.arange(first)], [[first]], [[first]], [np.ones(first)]
+        members, weights = [np.arange(first)], [np.ones(first)]
+        size, scored = [np.array([first])], [np.array([first])]
         for start, end, tree in zip(self._ends[:-1], self._ends[1:], self._trees[1:], strict=True):
             total = -(-(end - start) // _SCORED)
             chosen = np.linspace(0, total, min(total, groups_per_stratum), endpoint=False)
@@ -75,18 +77,20 @@ class Strata:
         return joined, np.hstack(weights)
 
     def hidden_like_targets(self, count: int) -> Groups:
-        """Return data in spatial order, each with what it would see if a target's gap were around it.
+        """Return data in spatial order, each with what it would see from a target's gap.
 
         The data around a random target are moved, as a pattern, to the datum, and each is
         replaced by the nearest datum there. Where a target has no gap to speak of, the datum
         sees all its neighbours.
         """
         problem, rng, tree = self._problem, np.random.default_rng(0), self._trees[-1]
-        hidden = tree.indices[np.sort(rng.choice(tree.n, min(count, tree.n), replace=False))]
-        here = tree.data[hidden]
         is_gap = np.ones(len(problem.sites), dtype=np.bool_)
         is_gap[problem.datum_site] = False
         gaps = problem.target_site[is_gap[problem.target_site]]
+        # Among few data each is hidden under several gaps, so that no one draw decides.
+        count = min(count, tree.n * (_MOST_GAPS_PER_DATUM if gaps.size else 1))
+        hidden = tree.indices[np.arange(count) * tree.n // count]
+        here = tree.data[hidden]
         given = self._surrounding(here)
         depth = np.zeros(hidden.size)
         if gaps.size:

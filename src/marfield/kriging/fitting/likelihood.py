@@ -1,18 +1,19 @@
 """Maximising a likelihood by Fisher scoring: first a composite one, then the full one."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 
 from marfield._core.arrays import Floats
 from marfield._core.errors import ConvergenceError
 from marfield.covariance.base import Covariance
 from marfield.covariance.fractional import is_intrinsic
-from marfield.kriging.groups import Groups
+from marfield.kriging.fitting.groups import Groups
+from marfield.kriging.fitting.parameters import Form
 from marfield.kriging.model import FieldModel
-from marfield.kriging.parameters import Form
 from marfield.kriging.problem import Problem
 from marfield.kriging.system import System
 from marfield.kriging.trend import Trend
@@ -22,6 +23,7 @@ from marfield.solvers.routes import choose_solver, with_least_noise
 _DIFFERENCE = 1e-4
 _LONGEST_STEP = 1.5
 _MOST_STEPS = 200
+_ROUGH = 0.05  # The gain in log-likelihood below which a search stops.
 _NOISE_RANGE = (1e-10, 10.0)  # As shares of the data's variance.
 
 Curvature = Callable[[Floats], tuple[Floats, Floats]]
@@ -75,6 +77,7 @@ class Composite:
         self.problems, self._samples = problems, samples
         self._columns: dict[str, list[Floats]] = {}
         weights = np.hstack([weight for _, weight in samples])
+        self.count = weights.size
         self.share = weights.size / weights.sum()
 
     def columns(self, trend: str) -> list[Floats]:
@@ -83,7 +86,8 @@ class Composite:
         return self._columns[trend]
 
     def innovations(self, models: Sequence[FieldModel], workers: int | None) -> Innovations:
-        parts, trends = [], []
+        parts = []
+        trends: list[Floats] = []
         layers = zip(
             self.problems, self._samples, models, self.columns(models[0].trend), strict=True
         )
@@ -93,11 +97,12 @@ class Composite:
                 covariance, model.noise_variance, columns, workers
             )
             gram = white.T @ (white * weight[:, None])
-            trends.append(np.linalg.lstsq(gram[1:, 1:], gram[1:, 0], rcond=1e-14)[0])
+            trends.append(linalg.lstsq(gram[1:, 1:], gram[1:, 0], cond=1e-14)[0])
             if model.trend != "none" and is_intrinsic(model.covariance):
                 deviation[0] *= np.sqrt(gram[1, 1])  # Only increments count.
             parts.append([white[:, 0] - white[:, 1:] @ trends[-1], np.log(deviation), weight])
-        return Innovations(*np.hstack(parts), trends)
+        residual, log_deviation, weight = np.hstack(parts)
+        return Innovations(residual, log_deviation, weight, trends)
 
 
 class Fit(NamedTuple):
@@ -109,8 +114,31 @@ class Fit(NamedTuple):
     innovations: Innovations
     information: Floats
 
+    @property
+    def covariance(self) -> Covariance:
+        return self.models[0].covariance
 
-def fit_composite(composite: Composite, search: Search, noise: float, workers: int | None) -> Fit:
+
+def refit(
+    fit: Fit,
+    composite: Composite,
+    workers: int | None,
+    *,
+    template: Covariance | None = None,
+    trend: str | None = None,
+    enough: float = _ROUGH,
+) -> Fit:
+    """Search on from a fit of a form, with another sample, starting point or trend."""
+    assert isinstance(fit.search.form, Form)
+    form = replace(fit.search.form, template=template or fit.covariance)
+    search = replace(fit.search, form=form, trend=trend or fit.search.trend)
+    noise = float(np.mean(fit.models[0].noise_variance))
+    return fit_composite(composite, search, noise, workers, enough)
+
+
+def fit_composite(
+    composite: Composite, search: Search, noise: float, workers: int | None, enough: float = _ROUGH
+) -> Fit:
     """Maximise the composite likelihood, starting from the search's template and this noise."""
     vector, low, high = search.start(noise)
     latest: dict[bytes, Innovations] = {}
@@ -134,7 +162,7 @@ def fit_composite(composite: Composite, search: Search, noise: float, workers: i
         ) @ of_mean.T
 
     # A sample of the factors cannot place the optimum more finely than its own scatter.
-    enough = 1e-4 if composite.share == 1 else 0.05 / composite.share
+    enough = max(enough, 0.1 * (1 / composite.share - 1), 1e-6 * composite.count)
     vector, information = _descend(deviance, curvature, vector, low, high, enough, _MOST_STEPS)
     models = search.models(vector, len(composite.problems))
     return Fit(search, vector, low, high, models, latest[vector.tobytes()], information)

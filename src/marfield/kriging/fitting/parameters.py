@@ -20,7 +20,6 @@ _PLAIN_BOUNDS = {"smoothness": (0.05, 8.0), "alpha": (0.02, 200.0), "width": (0.
 class Scales:
     """What the data say of sensible values."""
 
-    variance: float
     spacing: float  # The distance between near data.
     sides: tuple[float, ...]  # Of the box around the data.
 
@@ -80,7 +79,7 @@ class Form:
             yield logs[:2].mean(), low, high
             stretch, turn = (logs[0] - logs[1]) / 2, np.radians(2 * leaf.angle)
             # Axes may be in different units, which only the sides of the box reveal.
-            limit = _MOST_STRETCH + abs(np.log(scales.sides[0] / scales.sides[1])) / 2
+            limit = _MOST_STRETCH + max(abs(np.log(scales.sides[0] / scales.sides[1])) / 2 - 0.5, 0)
             yield stretch * np.cos(turn), -limit, limit
             yield stretch * np.sin(turn), -_MOST_STRETCH, _MOST_STRETCH
             for log, side in zip(logs[2:], scales.sides[2:], strict=False):

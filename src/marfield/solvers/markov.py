@@ -8,7 +8,7 @@ from marfield._core.arrays import Floats
 from marfield._core.threads import run_all, worker_count
 from marfield.covariance.base import Covariance, terms_of
 from marfield.covariance.families import Matern
-from marfield.kriging import markov_sweeps
+from marfield.solvers import markov_sweeps
 
 _MOST_STATE = 6  # Larger states compile slowly, and the general routes serve them as well.
 _COLUMNS_PER_THREAD = 8

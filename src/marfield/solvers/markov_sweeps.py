@@ -47,7 +47,7 @@ def _scratch(typing_context: Any, rates: Any) -> Any:
         with builder.goto_entry_block():
             return builder.gep(builder.alloca(room), [ir.IntType(32)(0)] * 2)
 
-    return types.CPointer(types.float64)(rates), generate  # type: ignore[no-untyped-call]
+    return types.CPointer(types.float64)(rates), generate
 
 
 def _inlined(function: Callable[..., None]) -> Callable[..., None]:

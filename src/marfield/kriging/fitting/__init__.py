@@ -1,0 +1,1 @@
+"""Choosing whatever part of a model was not given."""
