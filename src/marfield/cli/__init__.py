@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from marfield._core.errors import ConvergenceError
-from marfield.cli import demo, fill, krige
+from marfield.cli import demo, fill, gallery, krige
 
 app = typer.Typer(
     add_completion=False,
@@ -19,7 +19,12 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (fill.fill, krige.krige, demo.demo):
+for command in (
+    fill.fill,
+    krige.krige,
+    gallery.gallery,
+    demo.demo,
+):
     app.command()(command)
 
 
