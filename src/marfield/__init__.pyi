@@ -18,6 +18,8 @@ from .kriging.result import Result as Result
 from .kriging.scores import Scores as Scores
 from .kriging.scores import score as score
 from .kriging.stack import StackResult as StackResult
+from .tree.discrete import DiscreteTree as DiscreteTree
+from .tree.evidence import Evidence as Evidence
 from .tree.model import TreeModel as TreeModel
 from .tree.observations import Observations as Observations
 from .tree.posterior import Posterior as Posterior
