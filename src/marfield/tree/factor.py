@@ -23,6 +23,17 @@ class Dynamics:
     least_variance: float = np.inf  # Of a variable given the earlier ones, if whitened.
     fronts: Blocks | None = None  # R'R for whiteners that nodes share; start -1 for the rest.
 
+    @classmethod
+    def flat(cls, layout: Layout) -> "Dynamics":
+        """No prior at all, so that the information is the whole precision matrix."""
+        return cls(layout, Blocks(np.empty(0), np.full(layout.parent.size, -1)), whitened=True)
+
+
+class PivotError(np.linalg.LinAlgError):
+    """A pivot that is not positive. In a whitened model, `variable` is where it was met."""
+
+    variable: int = -1
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -109,9 +120,11 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
 
     `information` is a vector, for a diagonal, or a symmetric sparse matrix over the variables
     that couples only variables which share a node's state. Without it the factor is the prior's.
+    A tuple is taken unchecked as the lower triangle that `sweeps.eliminate` reads.
     """
     layout = prior.layout
-    entries = _lower_triangle(layout, information)
+    located = isinstance(information, tuple)
+    entries = information if located else _lower_triangle(layout, information)
     schedule = make_schedule(layout, workers)
     own, width = np.diff(layout.own_start), layout.gain_width
     gain = Blocks.empty(own * width)
@@ -136,10 +149,15 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
         )
     )
     if not np.isfinite(log_determinant).all():
-        raise np.linalg.LinAlgError(
+        error = PivotError(
             "The posterior precision is not positive definite to working precision. "
             "The model is too nearly singular: add a little noise, or rescale it."
         )
+        if prior.whitened:
+            node = np.isfinite(log_determinant).argmin()
+            place = np.clip(np.nan_to_num(gain.entries[gain.start[node]]), 0, own[node] - 1)
+            error.variable = int(layout.own_start[node] + place)
+        raise error
     total = float(log_determinant.sum()) - prior.log_determinant
     return Factor(prior, schedule, gain, noise_gain, total)
 

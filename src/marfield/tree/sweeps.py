@@ -62,6 +62,7 @@ def _eliminate_front(k: int, b: int, front: Pointer, gain: Pointer) -> float:
     """Eliminate a front's first k variables. Return their log-determinant, or NaN.
 
     The rest of the front becomes the message to the parent; `gain` expresses the k variables.
+    After a pivot that is not positive, ``gain[0]`` holds its place among them.
     """
     size = k + b
     if k == 0:
@@ -71,7 +72,9 @@ def _eliminate_front(k: int, b: int, front: Pointer, gain: Pointer) -> float:
             gain[j * size + i] = 0.0
         for i in range(j, size):
             gain[j * size + i] = front[j * size + i]
-    if potrf(LOWER, k, gain, size) != 0:
+    failed = potrf(LOWER, k, gain, size)
+    if failed != 0:
+        gain[0] = failed - 1
         return math.nan
     log_determinant = 0.0
     for j in range(k):
@@ -148,7 +151,7 @@ def eliminate(
             for j in range(size):
                 for i in range(j, size):
                     front[j * size + i] = ready[j * size + i]
-        elif whitened and s > 0:
+        elif whitened and s > 0 and prior.start[node] >= 0:
             syrk(LOWER, PLAIN, size, s, 1.0, matrix, size, 0.0, front, size)
         else:
             _clear_lower(size, front)
