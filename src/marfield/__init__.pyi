@@ -11,8 +11,11 @@ from .covariance.fractional import DifferencedNoise as DifferencedNoise
 from .covariance.fractional import FractionalBrownian as FractionalBrownian
 from .covariance.fractional import FractionalNoise as FractionalNoise
 from .domain.grid import Grid as Grid
+from .files.model_file import load_model as load_model
+from .files.model_file import save_model as save_model
 from .kriging.fill import fill as fill
 from .kriging.krige import krige as krige
+from .kriging.model import KrigingModel as KrigingModel
 from .kriging.realize import realize as realize
 from .kriging.result import Result as Result
 from .kriging.scores import Scores as Scores

@@ -4,8 +4,8 @@ import ast
 import operator
 from typing import Any
 
-import marfield
 from marfield.covariance.base import Covariance
+from marfield.files.kriging_model import family_named
 
 _OPERATORS = {ast.Add: operator.add, ast.Mult: operator.mul}
 
@@ -40,22 +40,10 @@ def _value(node: ast.expr) -> Any:
                 raise ValueError("only covariances and numbers add and multiply.")
             return _OPERATORS[type(operation)](*terms)
         case ast.Call(ast.Name(name), [], keywords):
-            return _class(name)(**{str(each.arg): _value(each.value) for each in keywords})
+            return family_named(name)(**{str(each.arg): _value(each.value) for each in keywords})
         case ast.Call() | ast.Name():
             raise ValueError(
                 "write it as Matern(variance=4, length=30, smoothness=0.5), "
                 "or fit a family by name with --family."
             )
     return ast.literal_eval(node)
-
-
-def _class(name: str) -> Any:
-    public = {each: getattr(marfield, each) for each in dir(marfield) if each[0].isupper()}
-    classes = {
-        each: kind
-        for each, kind in public.items()
-        if isinstance(kind, type) and issubclass(kind, Covariance) and kind is not Covariance
-    }
-    if name not in classes:
-        raise ValueError(f"{name} is none of {', '.join(classes)}.")
-    return classes[name]
