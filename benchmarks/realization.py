@@ -9,9 +9,9 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
+from marfield.kriging.markov import MarkovSolver
 
 import marfield as mf
-from marfield.kriging.markov import MarkovSolver
 from marfield.priors.line import realize_line
 from marfield.priors.msee import realize_matrix
 

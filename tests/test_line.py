@@ -193,7 +193,7 @@ def test_an_echo_at_one_far_lag_is_found():
     assert_allclose(model.covariance(), echo(np.arange(900.0)), atol=0.005)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 56, 57, 113])
+@pytest.mark.parametrize("size", [1, 2, 3, 64, 65, 129])
 @pytest.mark.parametrize("name", ["antipersistent noise", "smooth fbm", "squared exponential"])
 def test_short_lines(name, size):
     points = np.arange(size, dtype=float)

@@ -26,14 +26,14 @@ from marfield.priors.states import EPSILON, Nodes, assemble
 from marfield.tree.layout import Blocks
 from marfield.tree.model import TreeModel
 
-_LEAF_SIZE = 56
+_LEAF_SIZE = 64
 _MARGIN = 4  # Neighbours of a leaf, on each side, that count towards its resolution.
 _LEAST_VARIANCE = 1e-8  # As a share of the prior's. Smaller posterior variances count as this.
 _LIFT = 0.01  # The variance added to each state, as a share of tolerance times the least posterior.
 _CHECKED_COLUMNS = 6
 _DENSE_POINTS = 600
 _MOST_WORK, _MOST_WORK_PER_POINT = 2**33, 2**17  # Of a level: its states' sizes, cubed.
-_MOST_CONTRAST = 4.0  # Between points' units, beyond which states are whitened.
+_MOST_CONTRAST = 200.0  # Between points' units, beyond which states are whitened.
 _CUT = 0.2  # The truncation error of a rough field, as a share of tolerance.
 _PROVEN = 0.02  # The share of a point's innovation that must remain given all other points.
 
@@ -163,6 +163,8 @@ class _Builder:
         line, points, effort = self.line, self.line.leaf_points, self.attempt.effort
         blocks, innovation = self._leaf_blocks()
         innovation *= self.attempt.trust
+        # A few lone points gain little from units of their own, and cost the engine digits.
+        innovation = np.minimum(innovation, 100 * (np.median(innovation) + self.noise))
         resolution = innovation + self.noise
         variance = np.diagonal(blocks, axis1=1, axis2=2)
         pinned = variance <= 0
