@@ -1,6 +1,7 @@
 """Kriging with a model that is fully known."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from marfield.covariance.base import positive
 from marfield.kriging.model import FieldModel
 from marfield.kriging.problem import Problem
 from marfield.kriging.result import Result
-from marfield.kriging.system import System
+from marfield.kriging.system import System, typical_variance
 from marfield.kriging.trend import Trend
 from marfield.solvers.interface import Moments, Prior
 from marfield.solvers.routes import choose_solver, with_least_noise
 
 _LEAST_EXPLAINED = 0.05  # The share of the field's variance, for a target to count as informed.
+_LEFT_OUT_NOISE = 1e-8  # As a share of the variance. With less, a datum hides what the rest say.
 
 
 def predict(
@@ -32,6 +34,8 @@ def predict(
     basis, (columns, rough_weights) = trend.at_targets(), trend.columns()
     system = System.of(problem, model, columns)
     design, site = system.design, problem.target_site
+    if design.sums:
+        site = np.append(site, len(design.sites) + np.arange(design.sums.wanted.shape[0]))
 
     def solve(prior: Prior) -> Moments:
         solver = choose_solver(design, prior, tolerance, workers, progress=progress)
@@ -40,8 +44,9 @@ def predict(
     moments, prior = with_least_noise(solve, system.prior)
     weights, root, log_likelihood = system.regress(moments.gram, moments.log_determinant)
     # Without noise the field at a datum is that datum, whatever the rounding.
-    exact = design.observed[prior.noise == 0]
-    moments.means[exact], moments.variances[exact] = system.columns[prior.noise == 0], 0.0
+    noise_free = np.flatnonzero(prior.noise[: design.observed.size] == 0)
+    exact = design.observed[noise_free]
+    moments.means[exact], moments.variances[exact] = system.columns[noise_free], 0.0
 
     kriged, residual_variance = moments.means.take(site, axis=0), moments.variances[site]
     unexplained = basis - kriged[:, 1:]
@@ -64,9 +69,12 @@ def predict(
         return np.add(draws.T, mean, order="C")
 
     noise = np.maximum(model.noise_variance, prior.floor * prior.scale)
-    sill: float | Floats = prior.scale
-    if not prior.covariance.stationary:
-        sill = prior.covariance.diagonal(design.sites.points[site])
+    sill = np.full(site.size, np.inf)  # Sums count as informed.
+    if prior.covariance.stationary:
+        sill[: problem.target_site.size] = prior.scale
+    else:
+        at_points = design.sites.points[problem.target_site]
+        sill[: problem.target_site.size] = prior.covariance.diagonal(at_points)
     return Result(
         mean=mean,
         std=np.sqrt(variance),
@@ -81,3 +89,28 @@ def predict(
         dropped=0,
         draw=draw,
     )
+
+
+def leave_one_out(
+    problem: Problem, model: FieldModel, *, tolerance: float = 0.05, workers: int | None = None
+) -> tuple[Floats, Floats]:
+    """Return each point datum less its prediction from all other data, and the deviation of that.
+
+    The trend is estimated afresh each time, yet it all takes one solve: dividing a datum's own
+    factor out of the posterior at its site leaves what the others say. A datum that the trend
+    cannot do without gets NaN.
+    """
+    count = problem.datum_site.size
+    at_data = replace(
+        problem,
+        target_site=problem.datum_site,
+        target_covariates=problem.covariates[:count],
+        target_functionals=None,
+    )
+    least = _LEFT_OUT_NOISE * typical_variance(problem, model)
+    noisy = replace(model, noise_variance=np.maximum(model.noise_variance, least))
+    result = predict(at_data, noisy, tolerance=tolerance, workers=workers)
+    noise = np.broadcast_to(result.noise_variance, problem.values.shape)[:count]
+    others_share = 1 - result.std**2 / noise
+    others_share[others_share < 1e-13] = np.nan
+    return (problem.values[:count] - result.mean) / others_share, np.sqrt(noise / others_share)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,11 @@ _LEAST_LATTICE_SHARE = 0.35  # With fewer cells in use, a lattice wastes more th
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """On the sphere, the sites' coordinates are east, north and up in km, as `frame` has them."""
+    """On the sphere, the sites' coordinates are east, north and up in km, as `frame` has them.
+
+    Functionals are CSR matrices of weights, with a column per site. They follow the points, among
+    the data and among the targets.
+    """
 
     sites: Sites
     datum_site: Ints
@@ -30,6 +35,8 @@ class Problem:
     target_covariates: Floats  # (targets, p)
     rows: Ints  # Where each datum stood in the caller's table.
     frame: Floats | None = None
+    functionals: Any = None
+    target_functionals: Any = None
 
     @classmethod
     def at_points(
@@ -82,7 +89,7 @@ class Problem:
 
     @cached_property
     def has_repeats(self) -> bool:
-        return bool(np.bincount(self.datum_site).max() > 1)
+        return bool(np.bincount(self.datum_site).max(initial=0) > 1)
 
     def with_data(self, chosen: Ints) -> "Problem":
         return replace(
@@ -96,11 +103,13 @@ class Problem:
     def without_targets(self) -> "Problem":
         """Keep what the likelihood needs. A lattice stays whole, which is faster."""
         bare = replace(
-            self, target_site=self.target_site[:0], target_covariates=self.target_covariates[:0]
+            self,
+            target_site=self.target_site[:0],
+            target_covariates=self.target_covariates[:0],
+            target_functionals=None,
         )
-        if self.sites.lattice is not None and self.values.size > _LEAST_LATTICE_SHARE * len(
-            self.sites
-        ):
+        is_full = self.values.size > _LEAST_LATTICE_SHARE * len(self.sites)
+        if self.functionals is not None or (self.sites.lattice is not None and is_full):
             return bare
         used, datum_site = np.unique(self.datum_site, return_inverse=True)
         return replace(bare, sites=Sites(self.sites.points[used]), datum_site=datum_site)

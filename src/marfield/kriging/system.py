@@ -1,15 +1,17 @@
 """A problem in the solvers' terms: one datum a site, and the trend as further columns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import RowError
 from marfield.covariance.fractional import is_intrinsic
 from marfield.kriging.model import FieldModel
 from marfield.kriging.problem import Problem
-from marfield.solvers.interface import Design, Prior
+from marfield.solvers.interface import Design, Prior, Sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,8 @@ class System:
     @classmethod
     def of(cls, problem: Problem, model: FieldModel, columns: Floats) -> "System":
         noise = np.broadcast_to(np.asarray(model.noise_variance, dtype=np.float64), len(columns))
-        count, site = len(columns), problem.datum_site
+        site, count = problem.datum_site, problem.datum_site.size
+        (columns, of_sums), (noise, sum_noise) = (np.split(a, [count]) for a in (columns, noise))
         scatter, log_normaliser = np.zeros(2 * columns.shape[1:]), 0.0
         if not (site[1:] > site[:-1]).all():
             order = np.argsort(site, kind="stable")
@@ -36,16 +39,21 @@ class System:
             site, columns, noise, scatter, log_normaliser = _merged(site, columns, noise)
             count += int(np.sum(noise == 0))
 
+        sums = None
+        if problem.functionals is not None or problem.target_functionals is not None:
+            sums = Sums(
+                _weights(problem.functionals, problem, "data"),
+                _weights(problem.target_functionals, problem, "targets"),
+            )
+            columns, count = np.vstack([columns, of_sums]), count + len(of_sums)
+
         covariance, sites = problem.on_sites(model.covariance, model.trend), problem.sites
         wanted = np.zeros(len(sites), dtype=np.bool_)
         wanted[problem.target_site] = True
-        scale = float(covariance.diagonal(sites.points[:: len(sites) // 500 + 1]).mean())
-        if not scale >= 0:
-            raise np.linalg.LinAlgError(f"{model.covariance!r} has a negative variance.")
         intrinsic = model.trend != "none" and is_intrinsic(model.covariance)
         return cls(
-            Design(sites, site, wanted, problem.dimension),
-            Prior(covariance, np.array(noise), scale or 1.0),
+            Design(sites, site, wanted, problem.dimension, sums),
+            Prior(covariance, np.append(noise, sum_noise), typical_variance(problem, model)),
             columns,
             scatter,
             log_normaliser + (count - intrinsic) * np.log(2 * np.pi),
@@ -68,9 +76,30 @@ class System:
         return weights, root, float(-deviance / 2)
 
 
+def typical_variance(problem: Problem, model: FieldModel) -> float:
+    some = problem.sites.points[:: len(problem.sites) // 500 + 1]
+    scale = float(problem.on_sites(model.covariance, model.trend).diagonal(some).mean())
+    if not scale >= 0:
+        raise np.linalg.LinAlgError(f"{model.covariance!r} has a negative variance.")
+    return scale or 1.0
+
+
+def _weights(functionals: Any, problem: Problem, table: str) -> Any:
+    if functionals is None:
+        return sparse.csr_array((0, len(problem.sites)))
+    weights = sparse.csr_array(functionals, dtype=np.float64, copy=True)
+    weights.sum_duplicates()
+    weights.eliminate_zeros()
+    empty = np.flatnonzero(np.diff(weights.indptr) == 0)
+    if empty.size:
+        raise ValueError(f"Functional {empty[0]} of the {table} has no weight on any point.")
+    return weights
+
+
 def check_repeats(problem: Problem, noise_variance: float | Floats) -> None:
     """Refuse noise-free data that disagree at one position."""
-    exact = np.flatnonzero(np.broadcast_to(noise_variance, problem.values.shape) == 0)
+    noise = np.broadcast_to(noise_variance, problem.values.shape)
+    exact = np.flatnonzero(noise[: problem.datum_site.size] == 0)
     exact = exact[np.argsort(problem.datum_site[exact], kind="stable")]
     clash = (np.diff(problem.datum_site[exact]) == 0) & (np.diff(problem.values[exact]) != 0)
     if clash.any():

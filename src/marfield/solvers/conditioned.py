@@ -1,10 +1,13 @@
 """Simple kriging in a tree model of the sites."""
 
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from marfield._core.arrays import Floats, Ints
-from marfield.solvers.interface import Moments, NearlySingular, Prior
-from marfield.tree.factor import factorize
+from marfield.solvers.interface import Moments, NearlySingular, Prior, Sums
+from marfield.tree.factor import Factor, factorize
 from marfield.tree.model import TreeModel
 
 _MOST_ROUNDING = 0.02  # Summed over all directions, as a share of the posterior precision.
@@ -27,18 +30,31 @@ class Conditioned:
         workers: int | None,
     ) -> None:
         self.model, self.observed, self.prior, self.workers = model, observed, prior, workers
-        self._jitter, self._variables = jitter, model.field[observed]
-        self.noise = np.maximum(prior.noise - jitter[observed], least_noise)
-        self._share = np.where(self.noise > least_noise, prior.noise / self.noise, 1.0)
-        precision = np.zeros(model.dynamics.layout.own_start[-1])
-        precision[self._variables] = 1 / self.noise
+        self._jitter, self._field = jitter, model.field
+        self._point_noise = noise = np.maximum(prior.noise - jitter[observed], least_noise)
+        self._share = np.where(noise > least_noise, prior.noise / noise, 1.0)
         try:
-            self._factor = factorize(model.dynamics, precision, workers)
+            self._factor = self._factorize()
         except np.linalg.LinAlgError as error:
             raise NearlySingular(str(error)) from error
-        self.log_determinant = self._factor.log_determinant + float(np.log(self.noise).sum())
+        self.log_determinant = self._factor.log_determinant + float(np.log(noise).sum())
         if model.dynamics.least_variance < 1e-6 * prior.scale:
             self._check_rounding()
+
+    def _factorize(self) -> Factor:
+        precision = np.zeros(self.model.dynamics.layout.own_start[-1])
+        precision[self._field[self.observed]] = 1 / self._point_noise
+        return factorize(self.model.dynamics, precision, self.workers)
+
+    @property
+    def noise(self) -> Floats:
+        """What the jitter leaves of each datum's."""
+        return self._point_noise
+
+    @property
+    def operator(self) -> Any:
+        """The sparse matrix that takes a field at the sites to the data."""
+        return Sums.after_sites(self.observed, sparse.csr_array((0, self.model.size)))
 
     def _check_rounding(self) -> None:
         """A smooth field's precision has huge entries, which may drown its long waves."""
@@ -46,25 +62,33 @@ class Conditioned:
         noise = rng.standard_normal((self.model.dynamics.layout.noise_start[-1], 2))
         draws = self._factor.colour(noise)
         energy = np.sum(self._factor.prior_noise(draws, noise) ** 2, axis=0)
-        energy += (1 / self.noise) @ draws[self._variables] ** 2
+        energy += (1 / self.noise) @ draws[self._field[self.observed]] ** 2
         if not np.abs(energy - np.sum(noise**2, axis=0)).max() < _MOST_ROUNDING:
             raise NearlySingular(f"{self.prior.covariance!r} is too smooth for so little noise.")
 
     def solve(self, columns: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the means at the sites, the columns over the data's covariance, and the gram."""
-        potential = np.zeros((self.model.dynamics.layout.own_start[-1], columns.shape[1]))
-        potential[self._variables] = columns / self.noise[:, None]
-        state, drive = self._factor.solve(potential)
-        misfit = columns - state.take(self._variables, axis=0)
-        weights = misfit / self.noise[:, None]
+        return self._read(columns, *self._factor.solve(self._potential(columns)))
+
+    def _potential(self, columns: Floats) -> Floats:
+        potential = np.zeros((self._factor.prior.layout.own_start[-1], columns.shape[1]))
+        potential[self._field[self.observed]] = columns / self._point_noise[:, None]
+        return potential
+
+    def _read(self, columns: Floats, state: Floats, drive: Floats) -> tuple[Floats, Floats, Floats]:
+        misfit = columns - state.take(self._field[self.observed], axis=0)
+        weights = misfit / self._point_noise[:, None]
         # As a sum of squares at the optimum, the gram suffers no cancellation.
         white = self._factor.prior_noise(state, drive)
-        means = state.take(self.model.field, axis=0)
+        means = state.take(self._field, axis=0)
         means[self.observed] = columns - self._share[:, None] * misfit
         return means, weights, white.T @ white + misfit.T @ weights
 
     def variances(self) -> Floats:
-        variances = self._factor.variances()[self.model.field]
+        return self._at_sites(self._factor.variances())
+
+    def _at_sites(self, of_variables: Floats) -> Floats:
+        variances = of_variables[self._field]
         at_data = self._share * (
             self._share * variances[self.observed] - self._jitter[self.observed]
         )

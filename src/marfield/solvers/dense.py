@@ -2,6 +2,8 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,9 +12,10 @@ from marfield._core.arrays import Floats, Ints
 from marfield._core.jit import kernel
 from marfield._core.lapack import LEFT, LOWER, NON_UNIT, PLAIN, at, trmm, trsm
 from marfield._core.threads import blas_threads, run_all, worker_count
+from marfield.covariance import averages
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import Rectangle
-from marfield.solvers.interface import Design, Moments, NearlySingular, Prior
+from marfield.solvers.interface import Design, Moments, NearlySingular, Prior, Sums
 
 LEAST_VARIANCE = 1e-12  # Of a datum given the others, as a share of the field's.
 _BLOCK_ENTRIES = 400_000
@@ -24,18 +27,40 @@ class DenseSolver:
     design: Design
     workers: int | None
 
+    @cached_property
+    def _data(self) -> Any:
+        return self.design.sites.points[self.design.observed]
+
+    @cached_property
+    def _wanted(self) -> Ints:
+        """The rows of the results that are needed."""
+        return np.flatnonzero(self.design.wanted)
+
+    @property
+    def _size(self) -> int:
+        return len(self.design.sites)
+
+    def _targets(self, rows: Ints) -> Any:
+        return self.design.sites.points.take(rows, axis=0)
+
+    def _between(self, covariance: Covariance, rows: Any, columns: Any) -> Floats:
+        return covariance.evaluate(Rectangle(rows, columns))
+
+    def _variances(self, covariance: Covariance, targets: Any) -> Floats:
+        return covariance.diagonal(targets)
+
     def root(self, prior: Prior) -> Floats:
         """Return the lower Cholesky factor of the data's covariance, stored by columns."""
-        data = self.design.sites.points[self.design.observed]
-        matrix = np.zeros((len(data), len(data)))
+        data, count = self._data, prior.noise.size
+        matrix = np.zeros((count, count))
 
         def fill(rows: Ints) -> None:
             start, stop = rows[0], rows[-1] + 1
-            block = Rectangle(data[start:stop], data[start:])
-            matrix[start:stop, start:] = prior.covariance.evaluate(block)
+            block = self._between(prior.covariance, data[start:stop], data[start:])
+            matrix[start:stop, start:] = block
 
-        run_all(fill, _blocks(np.arange(len(data)), len(data)), self.workers)
-        matrix.flat[:: len(data) + 1] += prior.noise
+        run_all(fill, _blocks(np.arange(count), count), self.workers)
+        matrix.flat[:: count + 1] += prior.noise
         with self._threads():
             root, info = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
             if info == 0 and prior.noise.min() < LEAST_VARIANCE * prior.scale:
@@ -54,46 +79,96 @@ class DenseSolver:
         return self.moments_from(self.root(prior), prior, columns)
 
     def moments_from(self, root: Floats, prior: Prior, columns: Floats) -> Moments:
-        points, wanted = self.design.sites.points, np.flatnonzero(self.design.wanted)
-        data = points[self.design.observed]
+        wanted, observed = self._wanted, self.design.observed
         white = _whitened(root, columns.T.copy(), inverted=False)
         log_determinant = 2 * float(np.log(root.diagonal()).sum())
         # A product is faster than a solve, but less stable where the covariance is nearly singular.
-        inverted = wanted.size > 2 * len(data) and root.diagonal().min() ** 2 > 1e-6 * prior.scale
+        inverted = wanted.size > 2 * len(root) and root.diagonal().min() ** 2 > 1e-6 * prior.scale
         if inverted:
             with self._threads():
                 root, _ = lapack.dtrtri(root, lower=True)
-        means, variances = np.zeros((len(points), len(white))), np.zeros(len(points))
+        means, variances = np.zeros((self._size, len(white))), np.zeros(self._size)
 
-        def predict(sites: Ints) -> None:
-            targets = points.take(sites, axis=0)
-            cross = _whitened(root, prior.covariance.evaluate(Rectangle(targets, data)), inverted)
-            means[sites] = cross @ white.T
-            variances[sites] = prior.covariance.diagonal(targets) - np.vecdot(cross, cross)
+        def predict(rows: Ints) -> None:
+            targets = self._targets(rows)
+            cross = self._between(prior.covariance, targets, self._data)
+            cross = _whitened(root, cross, inverted)
+            means[rows] = cross @ white.T
+            variances[rows] = self._variances(prior.covariance, targets) - np.vecdot(cross, cross)
 
-        run_all(predict, _blocks(wanted, len(data)), self.workers)
+        def denoise(data: Ints) -> None:
+            # At a precise datum, kriging its noise keeps the digits that kriging the field loses.
+            cross = np.zeros((data.size, len(root)))
+            cross[np.arange(data.size), data] = prior.noise[data]
+            cross = _whitened(root, cross, inverted)
+            means[observed[data]] = columns[data] - cross @ white.T
+            variances[observed[data]] = prior.noise[data] - np.vecdot(cross, cross)
+
+        is_precise = prior.noise[: observed.size] < prior.scale
+        precise = np.flatnonzero(self.design.wanted[observed] & is_precise)
+        others = wanted[~np.isin(wanted, observed[precise], kind="table")]
+        run_all(denoise, _blocks(precise, len(root)), self.workers)
+        run_all(predict, _blocks(others, len(root)), self.workers)
         return Moments(white @ white.T, log_determinant, means, variances.clip(0))
 
     def errors(self, prior: Prior, count: int, rng: np.random.Generator) -> Floats:
-        points, wanted = self.design.sites.points, np.flatnonzero(self.design.wanted)
-        cross = prior.covariance(points[wanted], points[self.design.observed])
+        targets = self._targets(self._wanted)
+        cross = self._between(prior.covariance, targets, self._data)
         cross = _whitened(self.root(prior), cross, inverted=False)
-        errors = np.zeros((len(points), count))
+        errors = np.zeros((self._size, count))
         with self._threads():
-            errors[wanted] = _draw(prior.covariance, points[wanted], cross, count, rng)
+            posterior = self._between(prior.covariance, targets, targets) - cross @ cross.T
+            errors[self._wanted] = _draw(posterior, count, rng)
         return errors
 
     def _threads(self) -> AbstractContextManager[None]:
-        is_large = self.design.observed.size >= _THREADED_FROM
+        is_large = self._data.shape[0] >= _THREADED_FROM
         return blas_threads(worker_count(self.workers) if is_large else 1)
 
 
-def _draw(
-    covariance: Covariance, targets: Floats, cross: Floats, count: int, rng: np.random.Generator
-) -> Floats:
+@dataclass(frozen=True, eq=False)
+class DenseSumSolver(DenseSolver):
+    """The same, where data and targets are rows of weights on the sites."""
+
+    sums: Sums
+
+    @cached_property
+    def _data(self) -> Any:
+        return Sums.after_sites(self.design.observed, self.sums.measured)
+
+    @cached_property
+    def _everything(self) -> Any:
+        return Sums.after_sites(np.arange(len(self.design.sites)), self.sums.wanted)
+
+    @cached_property
+    def _wanted(self) -> Ints:
+        sums = np.arange(len(self.design.sites), self._size)
+        return np.append(np.flatnonzero(self.design.wanted), sums)
+
+    @property
+    def _size(self) -> int:
+        return int(self._everything.shape[0])
+
+    def _targets(self, rows: Ints) -> Any:
+        return self._everything[rows]
+
+    def _between(self, covariance: Covariance, rows: Any, columns: Any) -> Floats:
+        return averages.between(covariance, self.design.sites.points, rows, columns)
+
+    def _variances(self, covariance: Covariance, targets: Any) -> Floats:
+        return averages.variances(covariance, self.design.sites.points, targets)
+
+
+def dense_solver(design: Design, workers: int | None) -> DenseSolver:
+    if design.sums:
+        return DenseSumSolver(design, workers, design.sums)
+    return DenseSolver(design, workers)
+
+
+def _draw(covariance: Floats, count: int, rng: np.random.Generator) -> Floats:
     # Pivoting copes with the rank that noise-free data and smooth fields take away.
-    root, order, rank, _ = lapack.dpstrf(covariance(targets) - cross @ cross.T, lower=True)
-    draws = np.empty((len(targets), count))
+    root, order, rank, _ = lapack.dpstrf(covariance, lower=True)
+    draws = np.empty((len(covariance), count))
     draws[order - 1] = np.tril(root)[:, :rank] @ rng.standard_normal((rank, count))
     return draws
 

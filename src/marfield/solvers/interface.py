@@ -1,9 +1,10 @@
 """What every kriging solver is asked, and what it answers."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield.covariance.base import Covariance
@@ -16,6 +17,24 @@ class NearlySingular(np.linalg.LinAlgError):
     """The problem needs a higher `Prior.floor` to be solved to working precision."""
 
 
+class Sums(NamedTuple):
+    """Linear functionals of the field, as CSR matrices with a column per site and no empty row.
+
+    The measured ones follow the observed sites among the data. The wanted ones follow the sites
+    in the results.
+    """
+
+    measured: Any
+    wanted: Any
+
+    @staticmethod
+    def after_sites(sites: Ints, weights: Any) -> Any:
+        """Return a row that picks each of these sites, then the rows of `weights`."""
+        picks = np.ones(sites.size), sites, np.arange(sites.size + 1)
+        shape = (sites.size, weights.shape[1])
+        return sparse.vstack([sparse.csr_array(picks, shape), weights], format="csr")
+
+
 @dataclass(frozen=True, eq=False)
 class Design:
     """Where the data and the targets are."""
@@ -24,11 +43,12 @@ class Design:
     observed: Ints  # Distinct and rising.
     wanted: Bools  # For each site.
     dimension: int  # That the sites fill: 2 on the sphere, though its points have 3 coordinates.
+    sums: Sums | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Prior:
-    """A zero-mean field, and the noise of each observed site."""
+    """A zero-mean field, and the noise of each datum."""
 
     covariance: Covariance
     noise: Floats
@@ -47,8 +67,8 @@ class Moments(NamedTuple):
 
     gram: Floats  # Y' (K + N)^-1 Y
     log_determinant: float  # Of K + N.
-    means: Floats  # (sites, r), valid at wanted sites.
-    variances: Floats  # (sites,), likewise.
+    means: Floats  # (sites and wanted sums, r), valid where wanted.
+    variances: Floats  # Likewise.
 
 
 class Solver(Protocol):
@@ -60,4 +80,4 @@ class Solver(Protocol):
     def moments(self, prior: Prior, columns: Floats) -> Moments: ...
 
     def errors(self, prior: Prior, count: int, rng: np.random.Generator) -> Floats:
-        """Draw zero-mean fields with the posterior covariance, with shape (sites, count)."""
+        """Draw zero-mean fields with the posterior covariance, laid out like the means."""

@@ -5,15 +5,16 @@ from the model. Thicknesses are tried from thin to thick until its errors leave 
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from marfield._core.arrays import Floats
+from marfield._core.arrays import Floats, Ints
 from marfield._core.threads import run_all
 from marfield.domain.dissection import Thickness
 from marfield.domain.sites import Geometry
-from marfield.solvers.dense import DenseSolver
-from marfield.solvers.interface import Design, Prior
+from marfield.solvers.dense import dense_solver
+from marfield.solvers.interface import Design, Prior, Sums
 from marfield.solvers.tree import TreeSolver
 
 _DRAWS = 8
@@ -94,7 +95,7 @@ class Pilot:
 
     def _centres(self) -> list[int]:
         """Return data where they are dense or precise, and where sparse or noisy, and a target."""
-        observed, rng = self._design.observed, np.random.default_rng(0)
+        observed, rng = _data_sites(self._design), np.random.default_rng(0)
         sample = rng.choice(observed.size, min(observed.size, 200), replace=False)
         crowding = self._prior.noise[sample]
         if self._geometry.steps is None:
@@ -110,6 +111,24 @@ class Pilot:
         return centres
 
 
+def _data_sites(design: Design) -> Ints:
+    """Return the site of each datum, or one of a sum's."""
+    if design.sums is None:
+        return design.observed
+    measured = design.sums.measured
+    return np.append(design.observed, measured.indices[measured.indptr[:-1]])
+
+
+def _within(weights: Any, window: Ints) -> tuple[Any, Ints]:
+    """Move each sum's weight to its sites in a window. Return those that have any, and which."""
+    part = weights[:, window]
+    left = abs(part).sum(axis=1)
+    rows = np.flatnonzero(left)
+    if rows.size > window.size:
+        rows = np.sort(rows[np.argsort(-left[rows], kind="stable")[: window.size]])
+    return (part[rows] * (abs(weights[rows]).sum(axis=1) / left[rows])[:, None]).tocsr(), rows
+
+
 class _Trial:
     def __init__(
         self, design: Design, whole: Geometry, prior: Prior, centre: int, size: int
@@ -117,24 +136,30 @@ class _Trial:
         # More than half the window is at full density, and the rest thins out with distance.
         remoteness = whole.squared_distances(centre) / whole.spacing
         window = np.argpartition(remoteness, min(size, remoteness.size - 1))[:size]
-        nearest = design.observed[remoteness[design.observed].argmin()]
+        data_sites = _data_sites(design)
+        nearest = data_sites[remoteness[data_sites].argmin()]
         window = np.union1d(window, nearest)
         rng = np.random.default_rng(centre)
-        datum = np.searchsorted(design.observed, window).clip(max=design.observed.size - 1)
-        is_seen = (design.observed[datum] == window) & (rng.random(window.size) > _HIDDEN)
-        self._observed = np.flatnonzero(is_seen | (window == nearest))
-        self._geometry, self._prior = whole.take(window), prior.of(datum[self._observed])
+        is_seen = (rng.random(window.size) > _HIDDEN) | (window == nearest)
+        datum, after = (np.searchsorted(design.observed, window + step) for step in (0, 1))
+        self._observed = np.flatnonzero(is_seen & (after > datum))
+        data, self._sums = datum[self._observed], None
+        if design.sums:
+            measured, rows = _within(design.sums.measured, window)
+            data = np.append(data, design.observed.size + rows)
+            self._sums = Sums(measured, _within(design.sums.wanted, window)[0])
+        self._geometry, self._prior = whole.take(window), prior.of(data)
 
         everywhere = np.ones(window.size, dtype=np.bool_)
-        part = Design(self._geometry.sites, self._observed, everywhere, design.dimension)
-        dense = DenseSolver(part, 1)
+        part = Design(self._geometry.sites, self._observed, everywhere, design.dimension, self._sums)
+        dense = dense_solver(part, 1)
         root = dense.root(self._prior)
         self._draws = root @ rng.standard_normal((len(root), _DRAWS))
         self._exact = dense.moments_from(root, self._prior, self._draws)
 
     def errors(self, thickness: Thickness) -> Floats:
-        covariance = self._prior.covariance
-        solver = TreeSolver(self._geometry, self._observed, thickness, covariance, False, 1)
+        covariance, sums = self._prior.covariance, self._sums
+        solver = TreeSolver(self._geometry, self._observed, thickness, covariance, False, 1, sums)
         exact, found = self._exact, solver.moments(self._prior, self._draws)
         floor = _STD_FLOOR**2 * self._prior.scale
         std = np.sqrt(np.maximum(exact.variances, floor))
@@ -142,12 +167,18 @@ class _Trial:
         of_std = np.abs(np.sqrt(np.maximum(found.variances, floor)) / std - 1)
         of_misfit = np.trace(found.gram - exact.gram) / _DRAWS
         of_likelihood = abs(of_misfit + found.log_determinant - exact.log_determinant) / 2
+
+        def rms(errors: Floats) -> float:
+            """Of the sites, or of the sums if theirs is larger."""
+            parts = np.split(errors, [len(self._geometry.sites)])
+            return max(float(np.sqrt(np.mean(part**2))) for part in parts if part.size)
+
         return np.array(
             [
-                np.sqrt(np.mean(of_mean**2)),
+                rms(of_mean),
                 of_mean.max(),
-                np.sqrt(np.mean(of_std**2)),
+                rms(of_std),
                 of_std.max(),
-                of_likelihood / max(self._observed.size, 500),
+                of_likelihood / max(self._prior.noise.size, 500),
             ]
         )

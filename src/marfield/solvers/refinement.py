@@ -27,13 +27,16 @@ _PROBED_DATA = 80_000  # Probes times data, for a likelihood good to about 0.000
 _ROWS, _COLUMNS = 256, 512
 
 
-def refine(tree: Conditioned, product: Product, columns: Floats) -> tuple[Floats, Floats, float]:
+def refine(tree: Conditioned, geometry: Geometry, columns: Floats) -> tuple[Floats, Floats, float]:
     """Return the means at the sites, the gram and the log-determinant."""
-    observed, noise = tree.observed, tree.prior.noise[:, None]
+    operator, noise = tree.operator, tree.prior.noise[:, None]
+    sources = np.unique(operator.indices)
+    scatter = operator[:, sources].T.tocsr()
+    product = exact_product(tree.prior.covariance, geometry, sources, tree.workers)
     count, width = columns.shape
     rng = np.random.default_rng(0)
     probes = min(_PROBED_DATA // count + 1, 32)
-    draws = tree.model.sample(probes, rng, workers=tree.workers).T[observed]
+    draws = operator @ tree.model.sample(probes, rng, workers=tree.workers).T
     residual = np.hstack(
         [columns, draws + np.sqrt(tree.noise)[:, None] * rng.normal(size=draws.shape)]
     )
@@ -49,8 +52,8 @@ def refine(tree: Conditioned, product: Product, columns: Floats) -> tuple[Floats
                 f"Refinement did not converge for {tree.prior.covariance!r}. "
                 "Check that it is positive definite, or allow more noise."
             )
-        spread = product(direction)
-        image = spread[observed] + noise * direction
+        spread = product(scatter @ direction)
+        image = operator @ spread + noise * direction
         curvature = np.einsum("ij,ij->j", direction, image)
         if (curvature < 0).any():
             raise np.linalg.LinAlgError(f"{tree.prior.covariance!r} is not positive definite.")

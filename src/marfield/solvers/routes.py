@@ -9,7 +9,7 @@ from marfield._core.errors import ConvergenceError
 from marfield.covariance.radial import typical_metric
 from marfield.domain.dissection import Thickness
 from marfield.domain.sites import Geometry
-from marfield.solvers.dense import DenseSolver
+from marfield.solvers.dense import dense_solver
 from marfield.solvers.interface import ROUNDING_FLOOR, Design, NearlySingular, Prior, Solver
 from marfield.solvers.line import LineSolver, MarkovRoute
 from marfield.solvers.markov import is_markov
@@ -21,6 +21,7 @@ from marfield.solvers.tree import TreeSolver
 _Answer = TypeVar("_Answer")
 
 EXACT_DATA = 2000  # Up to here every answer is exact.
+_MOST_EXACT_PAIRS = 2e9  # Of the points under sums, which may be a million under a few data.
 _LEAST_MARKOV_SITES = 1000  # Fewer are solved sooner than its kernels load.
 _MOST_DENSE_DATA = 16_000
 _MOST_JOINT_TARGETS = 3000  # For samples by dense algebra.
@@ -64,36 +65,46 @@ def choose_solver(
     progress: Callable[[float], None] | None = None,
 ) -> Solver:
     """Return a solver for this design. With `joint` it must draw samples of the targets."""
-    data, targets = design.observed.size, int(design.wanted.sum())
+    data, targets = prior.noise.size, int(design.wanted.sum())
     covariance, dimension = prior.covariance, design.sites.points.shape[1]
-    if dimension == 1 and len(design.sites) > _LEAST_MARKOV_SITES and is_markov(covariance):
+    is_series = dimension == 1 and not design.sums
+    if is_series and len(design.sites) > _LEAST_MARKOV_SITES and is_markov(covariance):
         return MarkovRoute(design, workers)
 
-    dense_work = data**2 * (data / 2 + targets) + 200.0 * data * targets
+    sources, pairs, sum_pairs = data, float(data) * targets, 0.0
+    if design.sums:
+        measured, wanted = design.sums
+        sources = design.observed.size + measured.nnz
+        sum_pairs = float(measured.nnz) * (sources + targets + wanted.nnz)
+        sum_pairs += np.sum(np.diff(wanted.indptr) ** 2.0)
+        pairs += float(data) * wanted.nnz + sum_pairs
+        targets += wanted.shape[0]
+    dense_work = data**2 * (data / 2 + targets) + 200.0 * pairs
     if data > _MOST_DENSE_DATA or (joint and targets > _MOST_JOINT_TARGETS):
         dense_work = np.inf
-    elif data <= EXACT_DATA:
-        return DenseSolver(design, workers)
-    if dimension == 1 and not covariance.screens:
+    elif data <= EXACT_DATA and sum_pairs <= _MOST_EXACT_PAIRS:
+        return dense_solver(design, workers)
+    if is_series and not covariance.screens:
         is_small = dense_work < 3e10
-        return DenseSolver(design, workers) if is_small else LineSolver(design, tolerance, workers)
+        return dense_solver(design, workers) if is_small else LineSolver(design, tolerance, workers)
 
     geometry = Geometry.of(design.sites, typical_metric(covariance, dimension))
     refined = not covariance.screens and (
         covariance.support < np.inf
         or has_fast_product(covariance, geometry)
-        or data * len(design.sites) < _MOST_PRODUCT_PAIRS
+        or sources * len(design.sites) < _MOST_PRODUCT_PAIRS
     )
     thickness = thinnest(design, geometry, prior, tolerance, refined, workers, dense_work)
     if thickness is None:
-        return DenseSolver(design, workers)
-    if _separator(design, thickness) > _LARGEST_SEPARATOR and len(design.sites) > 4 * _LEAST_TILE:
+        return dense_solver(design, workers)
+    is_wide = _separator(design, thickness) > _LARGEST_SEPARATOR
+    if is_wide and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
         shrink = (_TILE_SEPARATOR / _separator(design, thickness)) ** 2
         size = max(int(len(design.sites) * shrink), _LEAST_TILE)
         return TiledSolver(
             design, geometry, prior, thickness, size, tolerance, refined, workers, progress
         )
-    return TreeSolver(geometry, design.observed, thickness, covariance, refined, workers)
+    return TreeSolver(geometry, design.observed, thickness, covariance, refined, workers, design.sums)
 
 
 def thinnest(

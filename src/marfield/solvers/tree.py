@@ -10,8 +10,9 @@ from marfield.domain.sites import Geometry
 from marfield.priors.separator import SeparatorTree, can_share
 from marfield.solvers.conditioned import Conditioned
 from marfield.solvers.dense import LEAST_VARIANCE
-from marfield.solvers.interface import ROUNDING_FLOOR, Moments, NearlySingular, Prior
-from marfield.solvers.refinement import exact_product, refine
+from marfield.solvers.fused import Fused
+from marfield.solvers.interface import ROUNDING_FLOOR, Moments, NearlySingular, Prior, Sums
+from marfield.solvers.refinement import refine
 from marfield.tree.model import TreeModel
 
 # Shares of the field's variance.
@@ -31,13 +32,10 @@ class TreeSolver:
         covariance: Covariance,
         refined: bool,
         workers: int | None,
+        sums: Sums | None = None,
     ) -> None:
-        self.geometry, self.observed, self.refined, self.workers = (
-            geometry,
-            observed,
-            refined,
-            workers,
-        )
+        self.geometry, self.observed, self.sums = geometry, observed, sums
+        self.refined, self.workers = refined, workers
         cut = geometry.dissect(thickness, workers)
         state = cut.own + cut.kept
         require_memory(
@@ -56,7 +54,8 @@ class TreeSolver:
         )
         level = max(level, min(prior.floor, ROUNDING_FLOOR) / 2)
         jitter = np.full(len(self.geometry.sites), level * prior.scale)
-        jitter[self.observed] = np.minimum(jitter[self.observed], prior.noise / 2)
+        at_points = prior.noise[: self.observed.size]
+        jitter[self.observed] = np.minimum(jitter[self.observed], at_points / 2)
         if self.geometry.sites.lattice is not None:
             jitter[:] = jitter.min()
         try:
@@ -71,15 +70,14 @@ class TreeSolver:
         self, realized: tuple[TreeModel, Floats], observed: Ints, prior: Prior
     ) -> Conditioned:
         pin = (_SOFT_PIN if self.refined else _PIN) * prior.scale
+        if self.sums:
+            return Fused(*realized, observed, prior, pin, self.workers, self.sums)
         return Conditioned(*realized, observed, prior, pin, self.workers)
 
     def solve(self, tree: Conditioned, columns: Floats) -> tuple[Floats, Floats, float]:
         """Return the means at the sites, the gram and the log-determinant."""
-        if self.refined and tree.observed.size:
-            product = exact_product(
-                tree.prior.covariance, self.geometry, tree.observed, self.workers
-            )
-            return refine(tree, product, columns)
+        if self.refined and len(columns):
+            return refine(tree, self.geometry, columns)
         means, _, gram = tree.solve(columns)
         return means, gram, tree.log_determinant
 
@@ -89,7 +87,11 @@ class TreeSolver:
     def moments(self, prior: Prior, columns: Floats) -> Moments:
         tree = self.condition(self.realize(prior), self.observed, prior)
         means, gram, log_determinant = self.solve(tree, columns)
-        return Moments(gram, log_determinant, means, tree.variances())
+        return Moments(gram, log_determinant, self._with_sums(means), tree.variances())
 
     def errors(self, prior: Prior, count: int, rng: np.random.Generator) -> Floats:
-        return self.condition(self.realize(prior), self.observed, prior).errors(count, rng)
+        tree = self.condition(self.realize(prior), self.observed, prior)
+        return self._with_sums(tree.errors(count, rng))
+
+    def _with_sums(self, fields: Floats) -> Floats:
+        return np.vstack([fields, self.sums.wanted @ fields]) if self.sums else fields

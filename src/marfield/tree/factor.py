@@ -1,6 +1,6 @@
 """The factorisation of a tree model with its measurements, apart from their values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Dynamics:
     log_determinant: float = 0.0  # Of the precision matrix, if whitened.
     least_variance: float = np.inf  # Of a variable given the earlier ones, if whitened.
     fronts: Blocks | None = None  # R'R for whiteners that nodes share; start -1 for the rest.
+    roles: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))  # If any node has one.
 
     @classmethod
     def flat(cls, layout: Layout) -> "Dynamics":
@@ -57,6 +58,8 @@ class Factor:
                 nodes, layout, self.gain, potential, messages, np.empty(width), drive
             )
         )
+        if self.prior.roles.size:
+            drive[np.repeat(self.prior.roles == sweeps.MEASURED, np.diff(layout.noise_start))] *= -1
         return self.colour(drive), drive
 
     def prior_noise(self, mean: Floats, drive: Floats) -> Floats:
@@ -91,6 +94,7 @@ class Factor:
             lambda nodes: sweeps.spread_covariance(
                 nodes,
                 layout,
+                self.prior.roles,
                 self.gain,
                 whole_leaves,
                 fronts,
@@ -138,6 +142,7 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
             nodes,
             layout,
             prior.whitened,
+            prior.roles,
             prior.matrices,
             prior_fronts,
             entries,

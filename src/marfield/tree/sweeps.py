@@ -8,6 +8,10 @@ stored by rows, which BLAS sees as its transpose. It is one of:
 
 Elimination turns either into the gain of the posterior, which is all that the other sweeps need.
 A *front* is a symmetric matrix over a node's state, of which the lower triangle is kept.
+
+Nodes that hold multipliers have a role. A MEASURED node's pivots are negative, so its noises count
+against the covariance. A WATCHED node is not eliminated: its variables become the functionals
+themselves, with the right variances, and must be scaled too small to disturb the rest.
 """
 
 import math
@@ -32,6 +36,8 @@ from marfield._core.lapack import (
     trtri,
 )
 from marfield.tree.layout import Blocks, Layout
+
+MEASURED, WATCHED = 1, 2
 
 
 @helper
@@ -89,6 +95,28 @@ def _eliminate_front(k: int, b: int, front: Pointer, gain: Pointer) -> float:
 
 
 @helper
+def _eliminate_multipliers(role: int, k: int, b: int, front: Pointer, gain: Pointer) -> float:
+    size = k + b
+    if role == WATCHED:
+        for j in range(k):
+            for i in range(size):
+                gain[j * size + i] = 0.0 if i < k else front[j * size + i]
+            gain[j * size + j] = math.sqrt(max(-front[j * size + j], 0.0))
+        return 0.0
+    _negate_lower(size, front)
+    log_determinant = _eliminate_front(k, b, front, gain)
+    _negate_lower(size, front)
+    return log_determinant
+
+
+@helper
+def _negate_lower(size: int, front: Pointer) -> None:
+    for j in range(size):
+        for i in range(j, size):
+            front[j * size + i] = -front[j * size + i]
+
+
+@helper
 def _eliminate_noise(
     s: int,
     b: int,
@@ -128,6 +156,7 @@ def eliminate(
     nodes: Ints,
     layout: Layout,
     whitened: bool,
+    roles: Ints,
     prior: Blocks,
     prior_fronts: Blocks,
     information: tuple[Ints, Ints, Floats],
@@ -174,7 +203,9 @@ def eliminate(
             child = layout.first[child] - 1
 
         out = at(gain.entries, gain.start[node])
-        if whitened:
+        if roles.size and roles[node]:
+            log_determinant[node] = _eliminate_multipliers(roles[node], s, b, front, out)
+        elif whitened:
             log_determinant[node] = _eliminate_front(s, b, front, out)
         else:
             noise_out = at(noise_gain.entries, noise_gain.start[node])
@@ -266,6 +297,7 @@ def propagate(
 def spread_covariance(
     nodes: Ints,
     layout: Layout,
+    roles: Ints,
     gain: Blocks,
     whole_leaves: bool,
     fronts: Blocks,
@@ -292,7 +324,10 @@ def spread_covariance(
         # The covariance of (w, u) with v.
         cross = at(scratch, 0)
         if layout.first[node] < node or whole_leaves:
-            _copy(k, s, matrix, width, cross, width)
+            sign = -1.0 if roles.size and roles[node] == MEASURED else 1.0
+            for j in range(s):
+                for i in range(k):
+                    cross[j * width + i] = sign * matrix[j * width + i]
             if b > 0:
                 below = at(cross, k)
                 symm(LEFT, LOWER, b, s, 1.0, kept, size, at(matrix, k), width, 0.0, below, width)
