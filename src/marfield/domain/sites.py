@@ -8,7 +8,7 @@ import numpy as np
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield.domain.dissection import Dissection, Thickness, dissect_lattice, dissect_scattered
 from marfield.domain.levels import Levels, lattice_spacing, scattered_levels
-from marfield.domain.tiles import squared_gaps
+from marfield.domain.tiles import bounds, squared_gaps
 
 _MOST_SKEW = 1.25  # How much a turned ellipse may swell its bounding box on a lattice.
 
@@ -89,6 +89,15 @@ class Geometry:
         if self.sites.lattice is not None and self.steps is not None:
             return lattice_spacing(self.sites.lattice.cells, self.steps)
         return self.levels.spacing
+
+    @cached_property
+    def cross_section(self) -> float:
+        """About how many sites a cut across the longest side meets, were they spread evenly."""
+        low, high = bounds(self.coords)
+        sides, count = np.sort(high - low)[::-1], len(self.coords)
+        # Sides that are shorter than the step do not count, and the largest guess leaves them out.
+        step = np.max((np.cumprod(sides) / count) ** (1 / np.arange(1, sides.size + 1)))
+        return float(count * step / sides[0]) if step else 1.0
 
     def take(self, index: Ints, spacing: Floats | None = None) -> "Geometry":
         """Return a part. Lattice cells keep their spacing, unless it is given."""

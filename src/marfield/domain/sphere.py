@@ -11,10 +11,14 @@ _REGIONAL = cosdg(40.0)
 
 
 def on_sphere(lon_lat: Floats, table: str = "data") -> Floats:
-    """Return Earth-centred (x, y, z) in km. Spellings of one place give the very same point."""
-    if lon_lat.shape[1] != 2:
+    """Return Earth-centred (x, y, z) in km. Spellings of one place give the very same point.
+
+    A third column, of time or depth, follows them unchanged.
+    """
+    if lon_lat.shape[1] not in (2, 3):
         raise ValueError(
-            f"Geographic coordinates are (longitude, latitude); got {lon_lat.shape[1]} columns."
+            "Geographic coordinates are (longitude, latitude), and perhaps time or depth; "
+            f"got {lon_lat.shape[1]} columns."
         )
     beyond = np.flatnonzero(np.abs(lon_lat[:, 1]) > 90 + 1e-9)
     if beyond.size:
@@ -22,16 +26,19 @@ def on_sphere(lon_lat: Floats, table: str = "data") -> Floats:
         raise RowError(reason, (int(beyond[0]),), table)
     lon, lat = np.round(lon_lat[:, 0] % 360, 11) % 360, lon_lat[:, 1].clip(-90, 90)
     ring = EARTH_RADIUS * cosdg(lat)
-    return np.column_stack([ring * cosdg(lon), ring * sindg(lon), EARTH_RADIUS * sindg(lat)])
+    height = EARTH_RADIUS * sindg(lat)
+    return np.column_stack([ring * cosdg(lon), ring * sindg(lon), height, lon_lat[:, 2:]])
 
 
 def local_frame(points: Floats) -> Floats:
     """Return the rotation whose rows are east, north and up in the middle of the points."""
-    x, y, z = points.mean(axis=0)
+    x, y, z = points[:, :3].mean(axis=0)
     lon, lat = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
     east = [-np.sin(lon), np.cos(lon), 0.0]
     up = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
-    return np.array([east, np.cross(up, east), up])
+    frame = np.eye(points.shape[1])
+    frame[:3, :3] = east, np.cross(up, east), up
+    return frame
 
 
 def is_regional(local_points: Floats) -> bool:

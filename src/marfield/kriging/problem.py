@@ -88,6 +88,23 @@ class Problem:
         return self.frame is not None and not is_regional(self.sites.points)
 
     @cached_property
+    def aspect(self) -> float:
+        """With three coordinates, how much of the last is like one unit across, going by the data.
+
+        That last one is time or depth, and its units may be any.
+        """
+        if self.dimension < 3 or self.datum_site.size == 0:
+            return 1.0
+        points = self.sites.points.take(self.datum_site, axis=0)
+        low, high = bounds(points)
+        places, moments = len(distinct_points(points[:, :-1])[0]), np.unique(points[:, -1]).size
+        if min(places, moments) == 1:
+            return 1.0
+        layers = min(moments, max(len(points) ** (1 / 3), len(points) / places))
+        across = np.hypot(*np.sort((high - low)[:-1])[-2:]) / np.sqrt(2 * len(points) / layers)
+        return float((high[-1] - low[-1]) / layers / across)
+
+    @cached_property
     def has_repeats(self) -> bool:
         return bool(np.bincount(self.datum_site).max(initial=0) > 1)
 
@@ -127,12 +144,14 @@ class Problem:
         if isinstance(leaf, Custom):
             return Custom(lambda a, b: leaf(a @ frame, b @ frame))
         if isinstance(leaf, Radial) and isinstance(leaf.length, tuple):
-            if len(leaf.length) != 2 or self.is_global:
+            east, north, *last = leaf.length
+            if len(leaf.length) != self.dimension or (self.is_global and east != north):
                 raise ValueError(
-                    "On the sphere a length per axis is (east, north), and holds only within 40 "
-                    "degrees of the middle of the data. Give one length instead."
+                    "On the sphere a length per axis is (east, north), then that of time or depth "
+                    "if there is any. The first two may differ only within 40 degrees of the "
+                    "middle of the data."
                 )
-            return replace(leaf, length=(*leaf.length, float(np.sqrt(np.prod(leaf.length)))))
+            return replace(leaf, length=(east, north, float(np.sqrt(east * north)), *last))
         return leaf
 
 

@@ -97,9 +97,9 @@ def choose_solver(
     thickness = thinnest(design, geometry, prior, tolerance, refined, workers, dense_work)
     if thickness is None:
         return dense_solver(design, workers)
-    is_wide = _separator(design, thickness) > _LARGEST_SEPARATOR
-    if is_wide and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
-        shrink = (_TILE_SEPARATOR / _separator(design, thickness)) ** 2
+    separator = _separator(design, geometry, thickness)
+    if separator > _LARGEST_SEPARATOR and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
+        shrink = (_TILE_SEPARATOR / separator) ** 2
         size = max(int(len(design.sites) * shrink), _LEAST_TILE)
         return TiledSolver(
             design, geometry, prior, thickness, size, tolerance, refined, workers, progress
@@ -122,9 +122,8 @@ def thinnest(
     if prior.floor > 0 and work_limit == np.inf:
         rungs = [thickness for thickness in rungs if thickness.lines <= _AFFORDABLE_LINES]
     for thickness in rungs:
-        work = 30 * _separator(design, thickness) ** 3 + 2e5 * thickness.lines**2 * len(
-            design.sites
-        )
+        work = 30 * _separator(design, geometry, thickness) ** 3
+        work += 2e5 * thickness.lines**2 * len(design.sites)
         if work * (3 if refined else 1) + 1e10 > work_limit:
             return None
         if thickness.lines < skip_to and thickness is not rungs[-1]:
@@ -143,6 +142,7 @@ def thinnest(
     )
 
 
-def _separator(design: Design, thickness: Thickness) -> float:
-    """Estimate the size of the top separator, as for a square or a cube of sites."""
-    return float(thickness.lines * len(design.sites) ** (1 - 1 / design.dimension))
+def _separator(design: Design, geometry: Geometry, thickness: Thickness) -> float:
+    """Estimate the size of the top separator. Sites on the sphere do not fill their box."""
+    as_for_a_cube = len(design.sites) ** (1 - 1 / design.dimension)
+    return float(thickness.lines * min(geometry.cross_section, as_for_a_cube))

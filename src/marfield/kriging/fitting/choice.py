@@ -13,7 +13,7 @@ from marfield.covariance.pairs import MatrixFunction
 from marfield.kriging.fitting.evidence import Evidence
 from marfield.kriging.fitting.families import FAMILIES
 from marfield.kriging.fitting.likelihood import Composite, Fit, Search, fit_composite, polish, refit
-from marfield.kriging.fitting.selection import select
+from marfield.kriging.fitting.selection import rough_covariance, select
 from marfield.kriging.fitting.strata import WHOLE
 from marfield.kriging.model import FieldModel, checked_noise
 from marfield.kriging.problem import Problem
@@ -62,6 +62,9 @@ def choose_model(
             fit = fit_composite(composite, search, evidence.variance / 10, workers, _FINE)
             model = _finished(evidence, fit, composite)[0]
         else:
+            if evidence.is_layered and guide is None:
+                guide = rough_covariance(evidence)
+                evidence = Evidence(problems, noise_variance, trend, guide, workers)
             model = _fitted(evidence, family)
     return model if noise_variance is None else replace(model, noise_variance=noise_variance)
 

@@ -9,6 +9,7 @@ import numpy as np
 from marfield._core.arrays import Floats
 from marfield._core.threads import run_all
 from marfield.covariance.base import Covariance
+from marfield.covariance.families import Matern
 from marfield.covariance.radial import is_anisotropic, typical_metric
 from marfield.domain.tiles import bounds
 from marfield.kriging.fitting.families import strongest_period
@@ -46,12 +47,24 @@ class Evidence:
         self.problems = [problem for problem, _ in layers]
         self.noises = None if noise is None else [given for _, given in layers]
         self.largest = self.problems[0]
+        if guide is None and self.is_layered:
+            self._guide = Matern(length=(*[1.0] * (self.largest.dimension - 1), self.largest.aspect))
         self.count = sum(problem.values.size for problem in self.problems)
         self.magnitude = max(float(np.abs(problem.values).max()) for problem in self.problems)
         columns = [Trend.of(layer, trend or "constant").columns()[0] for layer in self.problems]
         self.variance = float(np.mean(np.hstack([table[:, 0] for table in columns]) ** 2))
         # What the trend leaves of the data to tell about the covariance.
         self.freedom = self.count - sum(table.shape[1] - 1 for table in columns)
+
+    @property
+    def is_layered(self) -> bool:
+        """Whether the last coordinate is time or depth, and so needs a length of its own."""
+        return self.largest.dimension >= 3
+
+    @property
+    def shape(self) -> Floats | None:
+        """The proportions of lengths from which to start."""
+        return np.array(getattr(self._guide, "length", 1.0)) if self.is_layered else None
 
     @property
     def is_flat(self) -> bool:
@@ -111,8 +124,10 @@ class Evidence:
     def scales(self) -> Scales:
         strata = self._strata[0]
         low, high = bounds(strata.points)
-        sides = np.where(high > low, high - low, (high - low).max() or self.largest.diameter)
-        return Scales(min(strata.spacing, sides.max()), tuple(sides))
+        sides = high - low
+        sides[-1] /= self.largest.aspect
+        sides[sides == 0] = sides.max() or self.largest.diameter
+        return Scales(min(strata.spacing, sides.max()), tuple(sides), self.largest.aspect)
 
     @cached_property
     def _steps(self) -> Floats:

@@ -126,11 +126,13 @@ def refit(
     *,
     template: Covariance | None = None,
     trend: str | None = None,
+    upright: bool | None = None,
     enough: float = _ROUGH,
 ) -> Fit:
-    """Search on from a fit of a form, with another sample, starting point or trend."""
+    """Search on from a fit of a form, with another sample, starting point, trend or shape."""
     assert isinstance(fit.search.form, Form)
     form = replace(fit.search.form, template=template or fit.covariance)
+    form = form if upright is None else replace(form, upright=upright)
     search = replace(fit.search, form=form, trend=trend or fit.search.trend)
     noise = float(np.mean(fit.models[0].noise_variance))
     return fit_composite(composite, search, noise, workers, enough)

@@ -21,7 +21,8 @@ class Scales:
     """What the data say of sensible values."""
 
     spacing: float  # The distance between near data.
-    sides: tuple[float, ...]  # Of the box around the data.
+    sides: tuple[float, ...]  # Of the box around the data, with the last divided by `aspect`.
+    aspect: float = 1.0  # See `Problem.aspect`.
 
     @property
     def extent(self) -> float:
@@ -32,12 +33,14 @@ class Scales:
 class Form:
     """The covariances that differ from `template` only in their parameters.
 
-    Matérn smoothness is part of the form, unless `any_smoothness`.
+    Matérn smoothness is part of the form, unless `any_smoothness`. Lengths per axis keep the
+    first two equal if `upright`.
     """
 
     template: Covariance
     scales: Scales
     any_smoothness: bool = False
+    upright: bool = False
 
     def _free(self, leaf: Covariance) -> list[str]:
         names = ["variance", "length", "period", "hurst", "alpha", "width"]
@@ -80,10 +83,12 @@ class Form:
             stretch, turn = (logs[0] - logs[1]) / 2, np.radians(2 * leaf.angle)
             # Axes may be in different units, which only the sides of the box reveal.
             limit = _MOST_STRETCH + max(abs(np.log(scales.sides[0] / scales.sides[1])) / 2 - 0.5, 0)
-            yield stretch * np.cos(turn), -limit, limit
-            yield stretch * np.sin(turn), -_MOST_STRETCH, _MOST_STRETCH
-            for log, side in zip(logs[2:], scales.sides[2:], strict=False):
-                yield log, np.log(side / 1e5), np.log(side * 50)
+            if not self.upright:
+                yield stretch * np.cos(turn), -limit, limit
+                yield stretch * np.sin(turn), -_MOST_STRETCH, _MOST_STRETCH
+            sides = [*scales.sides[:-1], scales.sides[-1] * scales.aspect]
+            for log, side in zip(logs[2:], sides[len(sides) + 2 - logs.size :], strict=True):
+                yield log, np.log(side / 1e7), np.log(side * 50)
         else:
             yield np.log(value), np.log(_PLAIN_BOUNDS[name][0]), np.log(_PLAIN_BOUNDS[name][1])
 
@@ -103,7 +108,7 @@ class Form:
                 elif name == "period":
                     values[name] = leaf.period * np.exp(entry / self._cycles(leaf))
                 elif name == "length" and isinstance(leaf.length, tuple):
-                    cos, sin = next(entries), next(entries)
+                    cos, sin = (0.0, 0.0) if self.upright else (next(entries), next(entries))
                     stretch, rest = np.hypot(cos, sin), [next(entries) for _ in leaf.length[2:]]
                     values[name] = tuple(np.exp([entry + stretch, entry - stretch, *rest]))
                     values["angle"] = np.degrees(np.arctan2(sin, cos)) / 2

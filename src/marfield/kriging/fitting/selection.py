@@ -13,7 +13,7 @@ import numpy as np
 from marfield._core.arrays import Floats
 from marfield._core.errors import ConvergenceError
 from marfield._core.threads import run_all
-from marfield.covariance.base import Covariance
+from marfield.covariance.base import Covariance, Sum
 from marfield.covariance.radial import Radial, is_anisotropic
 from marfield.kriging.fitting.evidence import Evidence
 from marfield.kriging.fitting.families import FAMILIES
@@ -48,6 +48,11 @@ def select(evidence: Evidence, family: str | Covariance | None) -> Fit:
     return _with_best_trend(evidence, winner)
 
 
+def rough_covariance(evidence: Evidence) -> Covariance:
+    """Return a first guess of the proportions, from which to choose neighbours afresh."""
+    return _first_fit(evidence, "exponential", None, evidence.workers).covariance
+
+
 def _first_fit(evidence: Evidence, family: str | Covariance, like: Fit | None, workers: int) -> Fit:
     """Fit from the best of a few lengths and noises, with the trend and shape of `like`."""
     scales, variance, layer = evidence.scales, evidence.variance, evidence.largest
@@ -60,6 +65,9 @@ def _first_fit(evidence: Evidence, family: str | Covariance, like: Fit | None, w
     if like is not None and is_anisotropic(like.covariance):
         guide: Any = like.covariance
         forms = [_with_shape(form, np.array(guide.length), guide.angle) for form in forms]
+    elif evidence.is_layered and not isinstance(family, Covariance):
+        forms = [_with_shape(form, evidence.shape) for form in forms]
+    upright = evidence.is_layered and all(map(_is_upright, forms))
 
     starts = []
     for form in dict.fromkeys(forms):
@@ -77,7 +85,7 @@ def _first_fit(evidence: Evidence, family: str | Covariance, like: Fit | None, w
             profiled = float(found.weight @ (found.log_deviation + np.log(factor) / 2))
             starts.append((profiled, scaled.scaled(factor), noise * factor))
     _, template, noise = min(starts, key=lambda start: start[0])
-    search = Search(Form(template, scales, family == "matern"), trend, evidence.noises, variance)
+    search = Search(Form(template, scales, family == "matern", upright), trend, evidence.noises, variance)
     return fit_composite(evidence.screening, search, noise, workers)
 
 
@@ -107,6 +115,11 @@ def _with_best_shape(evidence: Evidence, fit: Fit) -> Fit:
         or not any(isinstance(leaf, Radial) for leaf in covariance.leaves())
     ):
         return fit
+    if evidence.is_layered:
+        if not _is_upright(covariance) or isinstance(covariance, Sum):
+            return fit
+        turned = refit(fit, evidence.screening, evidence.workers, upright=False)
+        return _by_information_criterion(fit, turned, 2)
 
     def shaped(shape: Floats | None) -> Fit:
         template = _with_shape(covariance, shape)
@@ -115,7 +128,7 @@ def _with_best_shape(evidence: Evidence, fit: Fit) -> Fit:
     if is_anisotropic(covariance):
         plain, rich = shaped(None), fit
     else:
-        # A flat box of data, as with depth or time, hints at a short length across it.
+        # A flat box of data, as in a vertical section, hints at a short length across it.
         sides = np.array(evidence.scales.sides[:dimension])
         shapes = [np.ones(dimension)] + [sides] * bool(sides.max() > 8 * sides.min())
         plain, rich = fit, min(map(shaped, shapes), key=lambda trial: trial.innovations.deviance)
@@ -131,13 +144,16 @@ def _best_family(evidence: Evidence, plain: Fit) -> Fit:
     if evidence.largest.dimension == 1:
         names = [*names[1:], *["fractional-noise"] * evidence.is_even_series, "two-scale"]
         names += ["periodic"] * bool(evidence.period)
+    elif evidence.is_layered:
+        names.append("lasting")
 
     def scores(fit: Fit, workers: int) -> Floats:
         return crps(*evidence.validate(fit.models, fit.innovations.trend_weights, workers))
 
     def attempt(name: str) -> tuple[Fit, Floats] | None:
         try:
-            fit = _first_fit(evidence, name, plain, 1)
+            is_lasting = name == "lasting"
+            fit = _lasting(evidence, plain) if is_lasting else _first_fit(evidence, name, plain, 1)
             return fit, scores(fit, 1)
         except (ConvergenceError, np.linalg.LinAlgError):
             return None  # A family that cannot be fitted to these data is no candidate.
@@ -153,6 +169,22 @@ def _best_family(evidence: Evidence, plain: Fit) -> Fit:
         ):
             rivals.append(rival)
     return rivals[-1][0]
+
+
+def _lasting(evidence: Evidence, plain: Fit) -> Fit:
+    """Add a field that hardly changes with time or depth, such as each station's exposure."""
+    passing: Any = plain.covariance
+    *across, along = passing.length
+    span = evidence.scales.sides[-1] * evidence.scales.aspect
+    size = min(np.sqrt(np.prod(across[:2])), 2 * evidence.scales.spacing)
+    lasting = replace(passing, length=(*[size] * len(across), span), angle=0.0)
+    passing = replace(passing, length=(*[max(across)] * len(across), along / 2), angle=0.0)
+    return refit(plain, evidence.screening, 1, template=0.7 * passing + 0.3 * lasting, upright=True)
+
+
+def _is_upright(covariance: Covariance) -> bool:
+    lengths = [np.ravel(getattr(leaf, "length", 1.0)) for leaf in covariance.leaves()]
+    return all(length.size == 1 or length[0] == length[1] for length in lengths)
 
 
 def _wins_clearly(rival: tuple[Fit, Floats], holder: tuple[Fit, Floats]) -> bool:
@@ -184,11 +216,11 @@ def _with_length(covariance: Covariance, length: float) -> Covariance:
 
 
 def _with_shape(covariance: Covariance, shape: Floats | None, angle: float = 0.0) -> Covariance:
-    """Give every length these proportions, or none, keeping its geometric mean."""
-    logs = np.zeros(1) if shape is None else np.log(shape) - np.log(shape).mean()
+    """Give every length these proportions, or none, keeping its geometric mean across the map."""
+    logs = np.zeros(1) if shape is None else np.log(shape) - np.log(shape[:2]).mean()
     return _with_lengths(
         covariance,
         lambda leaf: replace(
-            leaf, length=tuple(np.exp(logs + np.mean(np.log(leaf.length)))), angle=angle
+            leaf, length=tuple(np.exp(logs + np.log(np.ravel(leaf.length)[:2]).mean())), angle=angle
         ),
     )

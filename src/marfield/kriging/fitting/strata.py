@@ -48,7 +48,9 @@ class Strata:
         """The typical distance from a datum to the nearest at another position."""
         sample = slice(None, None, len(self.points) // 2000 + 1)
         near = _nearest(self._trees[-1], self._coords[sample], 12)
-        apart = np.linalg.norm(self.points[self._ranked[near]] - self.points[sample, None], axis=2)
+        steps = self.points[self._ranked[near]] - self.points[sample, None]
+        steps[..., -1] /= self._problem.aspect
+        apart = np.linalg.norm(steps, axis=2)
         nearest = np.where((apart > 0) & (near >= 0), apart, np.inf).min(axis=1)
         nearest = nearest[np.isfinite(nearest)]
         return float(np.quantile(nearest, 0.5, method="lower")) if nearest.size else 1.0
@@ -118,8 +120,11 @@ class Strata:
             return pattern + (destination - source)[:, None]
         # A reflection through the Earth's centre keeps the pattern on the sphere.
         normal = destination - source
+        pattern, later = pattern.copy(), normal[:, None, 3:].copy()
+        pattern[..., 3:] += later
+        normal[:, 3:] = 0.0
         normal /= np.linalg.norm(normal, axis=1, keepdims=True) + 1e-300
-        height = np.vecdot(pattern - self._mapped(np.zeros((1, 3))), normal[:, None])
+        height = np.vecdot(pattern - self._mapped(0 * self.points[:1]), normal[:, None])
         reflected: Floats = pattern - 2 * height[..., None] * normal[:, None]
         return reflected
 
