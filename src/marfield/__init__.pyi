@@ -13,6 +13,8 @@ from .covariance.fractional import FractionalNoise as FractionalNoise
 from .domain.grid import Grid as Grid
 from .files.model_file import load_model as load_model
 from .files.model_file import save_model as save_model
+from .graph.model import GraphModel as GraphModel
+from .graph.selection import fit_graph as fit_graph
 from .kriging.fill import fill as fill
 from .kriging.krige import krige as krige
 from .kriging.model import KrigingModel as KrigingModel
@@ -21,6 +23,11 @@ from .kriging.result import Result as Result
 from .kriging.scores import Scores as Scores
 from .kriging.scores import score as score
 from .kriging.stack import StackResult as StackResult
+from .priors.markov_fields import car as car
+from .priors.markov_fields import membrane as membrane
+from .priors.markov_fields import thin_plate as thin_plate
+from .solvers.graph.solution import Solution as Solution
+from .solvers.graph.solve import solve as solve
 from .tree.discrete import DiscreteTree as DiscreteTree
 from .tree.evidence import Evidence as Evidence
 from .tree.model import TreeModel as TreeModel

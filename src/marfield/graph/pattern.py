@@ -1,0 +1,57 @@
+"""The views of a sparse symmetric matrix that kernels take."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marfield._core.arrays import Floats, read_only
+
+Matrix = Any  # A SciPy ``csr_array`` with sorted rows and no repeated entries.
+Index = NDArray[np.uint32]  # Unsigned, so that kernels need not test for negative indices.
+
+MOST_ENTRIES = 2**31 - 1
+
+
+def as_index(numbers: NDArray[Any]) -> Index:
+    signed = np.ascontiguousarray(numbers, dtype=np.int32)
+    return read_only(signed.view(np.uint32))
+
+
+class Rows(NamedTuple):
+    """Compressed rows, in the one form for which kernels are compiled."""
+
+    start: Index
+    column: Index
+    value: Floats
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Rows":
+        return cls(as_index(matrix.indptr), as_index(matrix.indices), read_only(matrix.data))
+
+
+class Edges(NamedTuple):
+    """Pairs of nodes, each with the place of its value among the matrix's entries."""
+
+    first: Index
+    second: Index
+    entry: Index
+
+    @classmethod
+    def of(cls, matrix: Matrix) -> "Edges":
+        row = entry_rows(matrix)
+        entry = np.flatnonzero(row < matrix.indices)
+        return cls(as_index(row[entry]), as_index(matrix.indices[entry]), as_index(entry))
+
+    def take(self, chosen: NDArray[Any]) -> "Edges":
+        return Edges(*(read_only(part[chosen]) for part in self))
+
+
+def entry_rows(matrix: Matrix) -> NDArray[np.int32]:
+    """Return the row of each stored entry."""
+    return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def with_values(matrix: Matrix, values: Floats) -> Matrix:
+    """Return a matrix with the same pattern and other entries."""
+    return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)

@@ -1,0 +1,1 @@
+"""Exact and iterative solvers for models given by a sparse precision matrix."""
