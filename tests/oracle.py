@@ -64,11 +64,29 @@ def draw(kernel, points, noise, seed=0):
 
 def krige(kernel, points, values, targets, noise, basis=None, target_basis=None):
     """Universal kriging. Without a basis the mean is an unknown constant."""
+    return _krige(
+        _root(kernel, points, noise), kernel, points, values, targets, basis, target_basis
+    )
+
+
+def draw_and_krige(kernel, points, targets, noise, basis=None, target_basis=None):
+    """Return plausible data and their kriging, from one factorisation."""
+    root = _root(kernel, points, noise)
+    values = root @ np.random.default_rng(0).standard_normal(len(points))
+    return values, _krige(root, kernel, points, values, targets, basis, target_basis)
+
+
+def _root(kernel, points, noise):
+    matrix = np.zeros((len(points), len(points)))
+    for start in range(0, len(points), 200):
+        matrix[start : start + 200, start:] = kernel(points[start : start + 200], points[start:])
+    matrix[np.diag_indices_from(matrix)] += noise
+    return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
+
+
+def _krige(root, kernel, points, values, targets, basis, target_basis):
     if basis is None:
         basis, target_basis = np.ones((len(points), 1)), np.ones((len(targets), 1))
-    matrix = kernel(points, points)
-    matrix[np.diag_indices_from(matrix)] += noise
-    root = linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
     y, F, cross = (
         linalg.solve_triangular(root, block, lower=True, check_finite=False)
         for block in (values, basis, kernel(points, targets))

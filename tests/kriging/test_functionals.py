@@ -90,7 +90,9 @@ def test_few_data_are_exact(seen_share):
         (SPHERICAL, True, 1.0, 10, 1e-3),
     ],
 )
-def test_a_tree_keeps_the_promise(monkeypatch, covariances, on_lattice, seen_share, side, sum_noise):
+def test_a_tree_keeps_the_promise(
+    monkeypatch, covariances, on_lattice, seen_share, side, sum_noise
+):
     monkeypatch.setattr(routes, "_MOST_DENSE_DATA", 0)
     problem, noise, exact = fused(covariances[1], on_lattice, seen_share, side, sum_noise)
     result = predict(problem, FieldModel(covariances[0], noise, "linear"))

@@ -67,7 +67,7 @@ class Trend:
         given = problem.target_site, problem.target_functionals, problem.target_covariates
         mass, raw = _raw(problem, self.kind, *given)
         apart = (raw - mass[:, None] * self.centre) if self.unseen.size else raw[:0]
-        if (np.abs(apart @ self.unseen).T > 1e-5 * np.abs(mass[: len(apart)]).clip(1)).any():
+        if (1e-5 * np.abs(mass[: len(apart)]).clip(1) < np.abs(apart @ self.unseen).T).any():
             raise UndeterminedTrend(
                 "The data do not determine the trend at the targets: over the data, the "
                 "coordinates or covariates are constant or collinear. Use a simpler trend."

@@ -151,7 +151,9 @@ class _Trial:
         self._geometry, self._prior = whole.take(window), prior.of(data)
 
         everywhere = np.ones(window.size, dtype=np.bool_)
-        part = Design(self._geometry.sites, self._observed, everywhere, design.dimension, self._sums)
+        part = Design(
+            self._geometry.sites, self._observed, everywhere, design.dimension, self._sums
+        )
         dense = dense_solver(part, 1)
         root = dense.root(self._prior)
         self._draws = root @ rng.standard_normal((len(root), _DRAWS))

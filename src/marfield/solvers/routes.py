@@ -104,7 +104,9 @@ def choose_solver(
         return TiledSolver(
             design, geometry, prior, thickness, size, tolerance, refined, workers, progress
         )
-    return TreeSolver(geometry, design.observed, thickness, covariance, refined, workers, design.sums)
+    return TreeSolver(
+        geometry, design.observed, thickness, covariance, refined, workers, design.sums
+    )
 
 
 def thinnest(

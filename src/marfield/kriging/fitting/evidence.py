@@ -48,7 +48,9 @@ class Evidence:
         self.noises = None if noise is None else [given for _, given in layers]
         self.largest = self.problems[0]
         if guide is None and self.is_layered:
-            self._guide = Matern(length=(*[1.0] * (self.largest.dimension - 1), self.largest.aspect))
+            self._guide = Matern(
+                length=(*[1.0] * (self.largest.dimension - 1), self.largest.aspect)
+            )
         self.count = sum(problem.values.size for problem in self.problems)
         self.magnitude = max(float(np.abs(problem.values).max()) for problem in self.problems)
         columns = [Trend.of(layer, trend or "constant").columns()[0] for layer in self.problems]

@@ -85,7 +85,9 @@ def _first_fit(evidence: Evidence, family: str | Covariance, like: Fit | None, w
             profiled = float(found.weight @ (found.log_deviation + np.log(factor) / 2))
             starts.append((profiled, scaled.scaled(factor), noise * factor))
     _, template, noise = min(starts, key=lambda start: start[0])
-    search = Search(Form(template, scales, family == "matern", upright), trend, evidence.noises, variance)
+    search = Search(
+        Form(template, scales, family == "matern", upright), trend, evidence.noises, variance
+    )
     return fit_composite(evidence.screening, search, noise, workers)
 
 
