@@ -34,7 +34,7 @@ class ConstrainedFactor:
 
     def variances(self) -> Floats:
         change = (self.freed**2).sum(axis=1) - (self.removed**2).sum(axis=1)
-        return np.maximum(self.pinned.variances() + change, 0.0)
+        return np.asarray(np.maximum(self.pinned.variances() + change, 0.0))
 
     def errors(self, count: int, rng: np.random.Generator) -> Floats:
         x = self.pinned.errors(count, rng)

@@ -1,6 +1,7 @@
 """Nested dissection of a graph: by straight cuts on a grid, and otherwise by METIS."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +33,7 @@ def dissect(model: GraphModel) -> Fronts:
     return min(plans, key=lambda plan: plan.operations)
 
 
-def metis_graph(matrix: Matrix) -> object:
+def metis_graph(matrix: Matrix) -> Any:
     """Return the pattern without its diagonal, as PyMetis takes it."""
     import pymetis
 
@@ -85,7 +86,7 @@ def _thinnest_directions(matrix: Matrix, cells: Ints) -> Ints:
     )
     thickness: Floats = np.quantile(reach, 0.6, axis=0) / np.linalg.norm(normals, axis=1)
     spanning = (normals[thickness <= limit * 1.01] for limit in np.sort(thickness))
-    return next(chosen for chosen in spanning if np.linalg.matrix_rank(chosen) == axes)
+    return np.asarray(next(each for each in spanning if np.linalg.matrix_rank(each) == axes))
 
 
 @kernel

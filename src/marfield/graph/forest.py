@@ -23,7 +23,7 @@ class Forest:
         degree, link = np.zeros((2, size), dtype=np.uint32)
         peeled = np.empty((3, min(size, edges.entry.size)), dtype=np.uint32)
         count = _peel(edges, degree, link, peeled)
-        return cls(Edges(*peeled).take(np.s_[:count]), degree > 0)
+        return cls(Edges(*peeled).take(slice(count)), degree > 0)
 
     def order(self) -> Ints:
         """Return the nodes with each before its parent."""

@@ -320,7 +320,7 @@ def _real(values: Any, name: str) -> Floats:
     if np.iscomplexobj(values):
         raise ValueError(f"{name} must be real.")
     if np.ma.isMaskedArray(values):
-        values = values.astype(np.float64).filled(np.nan)
+        values = np.ma.filled(values.astype(np.float64), np.nan)
     return np.asarray(values, dtype=np.float64)
 
 

@@ -43,7 +43,7 @@ class Edges(NamedTuple):
         entry = np.flatnonzero(row < matrix.indices)
         return cls(as_index(row[entry]), as_index(matrix.indices[entry]), as_index(entry))
 
-    def take(self, chosen: NDArray[Any]) -> "Edges":
+    def take(self, chosen: NDArray[Any] | slice) -> "Edges":
         return Edges(*(read_only(part[chosen]) for part in self))
 
 
@@ -52,6 +52,6 @@ def entry_rows(matrix: Matrix) -> NDArray[np.int32]:
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
 
 
-def with_values(matrix: Matrix, values: Floats) -> Matrix:
+def with_values(matrix: Matrix, values: NDArray[Any]) -> Matrix:
     """Return a matrix with the same pattern and other entries."""
     return type(matrix)((values, matrix.indices, matrix.indptr), shape=matrix.shape)

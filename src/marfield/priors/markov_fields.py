@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from marfield._core.arrays import Ints
 from marfield.graph.model import GraphModel, grid_shape, symmetric_matrix
 from marfield.graph.pattern import Matrix
 
@@ -92,7 +93,7 @@ def _penalised(
 
 
 def _difference_penalty(
-    shape: tuple[int, ...], orders: Sequence[int], periodic: bool | Sequence[bool]
+    shape: tuple[int, ...], orders: Ints, periodic: bool | Sequence[bool]
 ) -> Matrix:
     """Return D'D, where D takes differences of the given order along each axis."""
     if np.shape(periodic) not in ((), (len(shape),)):

@@ -4,7 +4,7 @@ from marfield._core.arrays import read_only
 from marfield._core.memory import require_memory
 from marfield.graph.constraints import constrained_factor_and_mean
 from marfield.graph.dissection import dissect
-from marfield.graph.exact import Factor, Plan, factor_and_mean, forest_plan, node_forest
+from marfield.graph.exact import Plan, factor_and_mean, forest_plan, node_forest
 from marfield.graph.fronts import Fronts
 from marfield.graph.model import GraphModel
 from marfield.solvers.graph.solution import Solution, Variances
@@ -23,12 +23,6 @@ def exact_plan(model: GraphModel, method: str = "auto") -> tuple[str, Plan]:
                 'between two. Use method="nested-dissection".'
             )
     return "nested-dissection", dissect(model)
-
-
-def exact_factor(model: GraphModel, workers: int | None) -> Factor:
-    solution = solve_exactly(model, *exact_plan(model), workers)
-    assert solution._factor is not None
-    return solution._factor
 
 
 def solve_exactly(model: GraphModel, method: str, plan: Plan, workers: int | None) -> Solution:
