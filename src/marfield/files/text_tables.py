@@ -25,7 +25,7 @@ _GROUPED_DIGITS = re.compile(r"-?\d{1,3}( \d{3})+([.,]\d+)?")
 
 def read_text_table(path: Path, dialect: Dialect) -> Table:
     """Read a text file, gzipped or not, finding its separator and header."""
-    text = _read(path, dialect.encoding)
+    text = read_text(path, dialect.encoding)
     top = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
     text = _COMMENT.sub("", text)
     separator = dialect.separator and _checked_separator(dialect.separator)
@@ -58,7 +58,8 @@ def read_text_table(path: Path, dialect: Dialect) -> Table:
     return Table.of_text(path, cells, names, dialect, "line")
 
 
-def _read(path: Path, encoding: str) -> str:
+def read_text(path: Path, encoding: str) -> str:
+    """Return the text of a file, gzipped or not, unless it is too large."""
     check_size(path, path.stat().st_size)
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
