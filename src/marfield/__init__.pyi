@@ -13,12 +13,17 @@ from .covariance.fractional import FractionalNoise as FractionalNoise
 from .domain.grid import Grid as Grid
 from .files.model_file import load_model as load_model
 from .files.model_file import save_model as save_model
+from .files.report import save_report as save_report
 from .graph.model import GraphModel as GraphModel
 from .graph.selection import fit_graph as fit_graph
+from .kriging.checks.approximation import Approximation as Approximation
+from .kriging.checks.validation import Validation as Validation
+from .kriging.checks.variogram import Variogram as Variogram
 from .kriging.fill import fill as fill
 from .kriging.krige import krige as krige
 from .kriging.model import KrigingModel as KrigingModel
 from .kriging.realize import realize as realize
+from .kriging.regressor import KrigingRegressor as KrigingRegressor
 from .kriging.result import Result as Result
 from .kriging.scores import Scores as Scores
 from .kriging.scores import score as score

@@ -25,8 +25,9 @@ def demo(
     workers: options.Workers = None,
 ) -> None:
     """Hide part of a real elevation model, fill it, and score the result."""
-    from marfield.cli.pictures import Panel, check_picture_format, maps, save
+    from marfield.cli.pictures import check_picture_format
     from marfield.files.paths import check_writable, staged
+    from marfield.kriging.display.pictures import Panel, maps, save
     from marfield.kriging.fill import fill
     from marfield.kriging.georeference import grid_of
     from marfield.kriging.result import Result
@@ -55,7 +56,8 @@ def demo(
     fields = {"Observed": observed.to_numpy(), "Filled": mean, "Truth": truth.to_numpy()}
     with staged(plot) as stand_in:
         save(
-            lambda: maps(
+            lambda figure: maps(
+                figure,
                 [Panel(title, grid, values) for title, values in fields.items()],
                 Panel("Standard deviation", grid, std),
                 ("longitude", "latitude"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from marfield.cli import options
+from marfield.cli.groups import with_groups
 from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_LAYERS_LISTED = 24
 
 
+@with_groups
 def fill(
     source: Annotated[
         Path, Argument(metavar="INPUT", help="A NetCDF, GeoTIFF or ESRI ASCII raster.")
@@ -28,7 +30,6 @@ def fill(
     variable: Annotated[
         str | None, Option(metavar="NAME", help="The NetCDF variable, or one GeoTIFF band.")
     ] = None,
-    plot: options.Plot = None,
     mask: Annotated[
         str | None,
         Option(
@@ -47,6 +48,13 @@ def fill(
     keep_observed: Annotated[
         bool, Option("--keep-observed", help="Keep observed cells as they are, not smoothed.")
     ] = False,
+    time: Annotated[
+        bool,
+        Option("--time", help="Make time a further axis, so that gaps borrow from other steps."),
+    ] = False,
+    time_dim: Annotated[
+        str | None, Option(metavar="NAME", help="The same, for a dimension of another name.")
+    ] = None,
     shared_fit: Annotated[
         bool, Option("--shared-fit", help="Fit one model to all bands or time steps.")
     ] = False,
@@ -62,15 +70,16 @@ def fill(
         Option(metavar="A,B", help="The dimensions that one layer spans, if not x and y."),
     ] = None,
     nodata: options.Nodata = None,
-    covariance: options.Covariance = None,
-    family: options.Family = None,
+    covariate: Annotated[
+        list[str] | None,
+        Option(metavar="RASTER", help="Add this to the trend, on any grid. May be repeated."),
+    ] = None,
     noise_variance: Annotated[
         str | None, Option(metavar="NUMBER|RASTER", help="The variance of the measurement noise.")
     ] = None,
-    trend: options.Trend = None,
-    tolerance: options.Tolerance = 0.05,
-    workers: options.Workers = None,
-    quiet: options.Quiet = False,
+    *,
+    model: options.ModelOptions,
+    products: options.Products,
 ) -> None:
     """Fill the gaps of a raster, with error bars.
 
@@ -78,18 +87,16 @@ def fill(
     """
     import xarray as xr
 
-    from marfield.cli import pictures
     from marfield.cli.inputs import names, number_or_name, raster_source
-    from marfield.cli.model_text import model_arguments
-    from marfield.cli.outputs import MAPS, Outputs
-    from marfield.files.labels import layer_labels
+    from marfield.cli.outputs import Outputs
     from marfield.files.rasters import read_raster
     from marfield.kriging.fill import fill as fill_raster
+    from marfield.kriging.labels import layer_labels
     from marfield.kriging.layers import Layers
 
     if invert_mask and mask is None:
         raise ValueError("--invert-mask needs a --mask.")
-    inputs = [source]
+    inputs, choices = [source, *model.inputs], model.arguments()
 
     def companion(name: str) -> xr.DataArray:
         path, its_variable = raster_source(name, source)
@@ -97,37 +104,40 @@ def fill(
         return read_raster(path, its_variable)
 
     raster = read_raster(source, variable, nodata=tuple(nodata or ()))
-    layers = Layers.of(raster, names(dims))
+    layers = Layers.of(raster, names(dims), time_dim or time)
+    labels = layer_labels(raster, layers.dims)
     excluded = None if mask is None else (companion(mask).fillna(0) != 0) ^ invert_mask
     noise = number_or_name(noise_variance)
     noise_values = companion(noise) if isinstance(noise, str) else noise
-    outputs = Outputs(output, plot)
-    outputs.check(inputs, raster)
+    covariates = [companion(name).rename(name) for name in covariate or ()]
+    outputs = Outputs(output, products)
+    outputs.check(inputs, raster, int(raster.count()))
+    if products.save_model and len(labels) > 1 and not (shared_fit or model.model):
+        raise ValueError("--save-model writes one model. Give --shared-fit or --time for a stack.")
 
-    with progress_bar(quiet) as progress:
+    with progress_bar(products.quiet) as progress:
         result = fill_raster(
             raster,
-            **model_arguments(covariance, family, trend),
+            **choices,
+            covariates=covariates,
             noise_variance=noise_values,
-            tolerance=tolerance,
-            workers=workers,
             mask=excluded,
             max_distance=max_distance,
             keep_observed=keep_observed,
-            dims=layers.dims,
+            dims=names(dims),
+            time=time_dim or time,
             shared_fit=shared_fit,
             fill_always_missing=fill_always_missing,
             progress=progress,
         )
 
-    labels = layer_labels(raster, layers.dims)
-    models = _model_lines(result, labels, shared_fit)
-    filled = xr.Dataset({name: getattr(result, name) for name in MAPS})
-    written = outputs.write(filled, models, lambda: pictures.filled_layer(layers, filled, labels))
+    models = _model_lines(result, labels, shared_fit or model.model is not None)
+    counts = _count_lines(raster, result)
+    written = outputs.write(result, models, counts)
     warn_of_sentinel(raster.to_numpy())
     if (unlisted := len(models) - _MOST_LAYERS_LISTED) > 0:
         models[_MOST_LAYERS_LISTED:] = [f"And {counted(unlisted, 'more layer')}."]
-    say(*models, *_count_lines(raster, result), *written, quiet=quiet)
+    say(*models, *counts, *written, quiet=products.quiet)
 
 
 def _model_lines(result: "Result | StackResult", labels: list[str], shared: bool) -> list[str]:
@@ -138,7 +148,7 @@ def _model_lines(result: "Result | StackResult", labels: list[str], shared: bool
     if shared:
         return model_lines(next(layer for layer in result.layers if layer))
     return [
-        f"{label}: {' '.join(model_lines(layer)) if layer else 'no data, left empty.'}"
+        f"{label}: {'. '.join(model_lines(layer)) if layer else 'no data, left empty.'}"
         for label, layer in zip(labels, result.layers, strict=True)
     ]
 
@@ -156,9 +166,11 @@ def _count_lines(raster: "xr.DataArray", result: "Result | StackResult") -> list
     ]
     if left := int((gaps & ~estimated).sum()):
         lines.append(
-            f"Left {counted(left, 'gap')} empty: masked, beyond --max-distance, in an empty layer, "
-            "or missing throughout a long stack."
+            f"Left {counted(left, 'gap')} empty: masked, without a covariate, beyond "
+            "--max-distance, in an empty layer, or missing throughout a long stack."
         )
     if hidden := int((~gaps & ~estimated).sum()):
-        lines.append(f"The mask excluded {counted(hidden, 'observed cell')}.")
+        lines.append(
+            f"Left out {counted(hidden, 'observed cell')}: masked, or without a covariate."
+        )
     return lines

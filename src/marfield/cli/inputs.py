@@ -1,10 +1,17 @@
 """The text of options, as lists, numbers, reference systems and rasters."""
 
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-import pyproj
+import numpy as np
+from numpy.typing import NDArray
 
 from marfield.files.rasters import RASTER_SUFFIXES
+from marfield.kriging.crs import parse_crs as parse_crs
+from marfield.kriging.times import as_dates, in_days
+
+_MOST_TIMES = 1_000_000
 
 
 def names(text: str | None) -> list[str] | None:
@@ -20,12 +27,33 @@ def numbers(text: str | None, option: str) -> list[float] | None:
         raise ValueError(f"{option} takes numbers; got {text!r}.") from error
 
 
-def parse_crs(text: str | None) -> pyproj.CRS | None:
-    """Read a code such as EPSG:28992, WKT or a PROJ string."""
-    try:
-        return None if text is None else pyproj.CRS(text)
-    except pyproj.exceptions.CRSError as error:
-        raise ValueError(f"{text!r} is no known reference system, such as EPSG:28992.") from error
+def moments(texts: list[str] | None, *, dates: bool) -> NDArray[Any] | None:
+    """Read each --at-time, or each START/STOP/STEP, as ISO dates with steps in days, or numbers."""
+
+    def read(text: str) -> float:
+        try:
+            return float(in_days(np.array([datetime.fromisoformat(text)]))[0] if dates else text)
+        except ValueError:
+            kind = "dates such as 2024-01-31T12:00" if dates else "numbers"
+            raise ValueError(f"--at-time takes {kind}, as the data have; got {text!r}.") from None
+
+    found: list[float] = []
+    for text in texts or ():
+        if text.count("/") != 2:
+            found.append(read(text.strip()))
+            continue
+        *ends, last = text.split("/")
+        (start, stop), step = map(read, ends), number_or_name(last)
+        if not (
+            isinstance(step, float)
+            and step > 0
+            and 0 <= (count := (stop - start) / step + 1e-9) < _MOST_TIMES
+        ):
+            raise ValueError(f"--at-time {text} must rise, in at most {_MOST_TIMES:,} steps.")
+        found.extend(start + step * np.arange(int(count) + 1))
+    if not found:
+        return None
+    return as_dates(np.unique(found)) if dates else np.unique(found)
 
 
 def number_or_name(text: str | None) -> float | str | None:

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from marfield.cli import options
+from marfield.cli.groups import with_groups
 from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
 
 
+@with_groups
 def krige(
     source: Annotated[
         Path,
@@ -39,7 +41,6 @@ def krige(
             help="Estimate on a grid with this step: coordinate units, degrees or days.",
         ),
     ] = None,
-    plot: options.Plot = None,
     coords: Annotated[
         str | None,
         Option(metavar="X,Y", help="One to three coordinate columns. Usual names need no telling."),
@@ -57,6 +58,20 @@ def krige(
     crs: Annotated[
         str | None, Option(metavar="CODE", help="The data's reference system, such as EPSG:28992.")
     ] = None,
+    at_crs: Annotated[
+        str | None, Option(metavar="CODE", help="That of --at or --like, if it is another.")
+    ] = None,
+    time: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Make this column of dates or numbers a further axis."),
+    ] = None,
+    at_time: Annotated[
+        list[str] | None,
+        Option(
+            metavar="TIME|START/STOP/STEP",
+            help="Estimate every target at this time, or at these. May be repeated.",
+        ),
+    ] = None,
     covariate: Annotated[
         list[str] | None,
         Option(
@@ -64,12 +79,9 @@ def krige(
             help="Add to the trend a column of both tables, or a raster. May be repeated.",
         ),
     ] = None,
-    covariance: options.Covariance = None,
-    family: options.Family = None,
     noise_variance: Annotated[
         str | None, Option(metavar="NUMBER|COLUMN", help="The variance of the measurement noise.")
     ] = None,
-    trend: options.Trend = None,
     nodata: options.Nodata = None,
     separator: Annotated[
         str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
@@ -81,9 +93,9 @@ def krige(
     encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text tables.")] = "utf-8",
     sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet that holds DATA.")] = None,
     at_sheet: Annotated[str | None, Option(metavar="NAME", help="The same for --at.")] = None,
-    tolerance: options.Tolerance = 0.05,
-    workers: options.Workers = None,
-    quiet: options.Quiet = False,
+    *,
+    model: options.ModelOptions,
+    products: options.Products,
 ) -> None:
     """Estimate a field from scattered points or a series.
 
@@ -92,20 +104,26 @@ def krige(
     """
     from dataclasses import replace
 
-    from marfield.cli import inputs, pictures
-    from marfield.cli.covariates import covariate as read_covariate
-    from marfield.cli.estimate import estimate, validation_lines
-    from marfield.cli.model_text import model_arguments
+    import numpy as np
+    import pandas as pd
+
+    from marfield.cli import inputs
     from marfield.cli.outputs import Outputs
     from marfield.cli.survey import Survey
-    from marfield.cli.targets import GridTargets, TableTargets, first_layer
+    from marfield.cli.survey_kriging import column_arguments, rows_as_lines, score_lines
+    from marfield.cli.targets import TableTargets
     from marfield.files.rasters import read_raster
     from marfield.files.table import Dialect
     from marfield.files.tables import read_table
+    from marfield.kriging.krige import Kriging
+    from marfield.kriging.lookup import first_layer
+    from marfield.kriging.targets import placed
 
     if sum(option is not None for option in (at, like, spacing)) > 1:
         raise ValueError("Give only one of --at, --like and --spacing.")
-    model = model_arguments(covariance, family, trend)
+    if at_time and time is None:
+        raise ValueError("--at-time needs the data's column of times, as --time.")
+    choices = model.arguments()
     dialect = Dialect(
         separator=separator,
         decimal=decimal,
@@ -114,15 +132,16 @@ def krige(
         sheet=sheet,
         nodata=tuple(nodata or ()),
     )
-    paths = [source]
+    paths = [source, *model.inputs]
     noise = inputs.number_or_name(noise_variance)
     columns = [name for name in covariate or () if not inputs.is_raster_source(name)]
-    data_crs = inputs.parse_crs(crs)
+    data_crs, target_crs = inputs.parse_crs(crs), inputs.parse_crs(at_crs)
+    raster = None
     if like is not None:
         like_path, variable = inputs.raster_source(like)
         paths.append(like_path)
-        layer, grid = first_layer(read_raster(like_path, variable, any_variable=True))
-        if geographic is None and data_crs is None and grid.geographic:
+        raster = read_raster(like_path, variable, any_variable=True)
+        if geographic is None and data_crs is None and first_layer(raster)[1].geographic:
             geographic = True  # Without a CRS of their own, the data share the raster's.
     survey = Survey.of(
         read_table(source, dialect),
@@ -131,44 +150,44 @@ def krige(
         geographic=geographic,
         crs=data_crs,
         other_columns=[*columns, noise] if isinstance(noise, str) else columns,
+        time=time,
     )
-    targets: TableTargets | GridTargets
+    at_times = inputs.moments(
+        at_time, dates=survey.times is not None and survey.times.dtype.kind == "M"
+    )
+    rows = None
     if at is not None:
         paths.append(at)
         table = read_table(at, replace(dialect, sheet=at_sheet))
-        targets = TableTargets.of(table, survey, inputs.names(at_coords))
-    elif like is not None:
-        targets = GridTargets.like(layer, grid, survey)
-    else:
-        targets = GridTargets.covering(survey, inputs.numbers(spacing, "--spacing"))
-    covariates = [read_covariate(name, survey, targets, paths) for name in covariate or ()]
-    if plot and len(survey.positions.columns) == 3:
-        raise ValueError("--plot draws series and maps, not volumes.")
-    outputs = Outputs(output, plot)
-    outputs.check(paths, targets.raster if isinstance(targets, GridTargets) else len(targets.at))
+        rows = TableTargets.of(table, survey, inputs.names(at_coords), target_crs, at_times)
+    choices |= column_arguments(covariate or (), noise, survey, rows, paths)
+    data_rows, outputs = survey.frame(), Outputs(output, products)
 
-    with progress_bar(quiet) as progress:
-        result, maps = estimate(
-            survey,
-            targets,
-            covariates,
-            noise,
-            **model,
-            tolerance=tolerance,
-            workers=workers,
-            progress=progress,
+    with rows_as_lines(survey, rows), progress_bar(products.quiet) as progress:
+        data, targets = placed(
+            data_rows.iloc[:, : len(survey.positions.columns)],
+            pd.Series(survey.values, name=survey.labels[-1]),
+            rows.at if rows else raster,
+            spacing=inputs.numbers(spacing, "--spacing"),
+            times=None if time is None else data_rows.iloc[:, -1],
+            at_times=rows.times if rows else at_times,
+            crs=data_crs,
+            at_crs=target_crs,
+            geographic=survey.positions.geographic or geographic,
         )
-    models = model_lines(result)
+        outputs.check(paths, len(rows.at) if rows else targets.template, len(data_rows))
+        result = Kriging.of(data, targets, **choices).result(progress)
+
+    models, estimated = model_lines(result), int(np.isfinite(result.mean).sum())
+    notes = [
+        survey.summary(),
+        f"Estimated at {counted(estimated, 'target')}; "
+        f"{estimated - int(result.informed.sum()):,} of them lie too far from data to be "
+        "informed by them.",
+        *score_lines(result, survey, rows),
+    ]
     written = outputs.write(
-        targets.labelled(maps), models, lambda: pictures.kriged(survey, targets, maps)
+        result, models, notes, target_rows=rows.frame() if rows else None, data_rows=data_rows
     )
     warn_of_sentinel(survey.values)
-    say(
-        survey.summary(),
-        *models,
-        f"Estimated at {counted(result.informed.size, 'target')}; "
-        f"{(~result.informed).sum():,} of them lie too far from data to be informed by them.",
-        *validation_lines(survey, targets, maps),
-        *written,
-        quiet=quiet,
-    )
+    say(notes[0], *models, *notes[1:], *written, quiet=products.quiet)

@@ -1,7 +1,8 @@
 """Options that more than one command takes."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -37,3 +38,110 @@ Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the result in a .png, .jpg, .pdf or .svg file.")
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing but results and errors.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelOptions:
+    """What is assumed about the field. See `with_groups`."""
+
+    covariance: Covariance = None
+    family: Family = None
+    trend: Trend = None
+    transform: Annotated[
+        str | None,
+        Option(
+            metavar="log|sqrt|box-cox|POWER",
+            help="Krige a transform of skewed values. The outputs stay in the values' units.",
+        ),
+    ] = None
+    lower_bound: Annotated[
+        float | None, Option(help="The least value that the field can take, such as 0.")
+    ] = None
+    upper_bound: Annotated[float | None, Option(help="The greatest value.")] = None
+    local_variance: Annotated[
+        bool | None,
+        Option(
+            "--local-variance/--even-variance",
+            help="Let error bars follow the local size of the errors. Even if left out.",
+        ),
+    ] = None
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="Use the model that --save-model wrote.")
+    ] = None
+    tolerance: Tolerance = 0.05
+    workers: Workers = None
+
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.model] if self.model else []
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments of `fill` and `krige` that these options stand for."""
+        from marfield.cli.inputs import number_or_name
+        from marfield.cli.model_text import model_arguments
+        from marfield.files.model_file import load_model
+
+        model = self.model and load_model(self.model, "kriging")
+        given, saved = (self.lower_bound, self.upper_bound), model.bounds if model else (None, None)
+        return model_arguments(self.covariance, self.family, self.trend) | {
+            "transform": number_or_name(self.transform and self.transform.lower()),
+            "bounds": [old if new is None else new for new, old in zip(given, saved, strict=True)],
+            "local_variance": self.local_variance,
+            "model": model,
+            "tolerance": self.tolerance,
+            "workers": self.workers,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Products:
+    """What is wanted besides the mean and its error bars. See `with_groups`."""
+
+    quantile: Annotated[
+        list[float] | None,
+        Option(metavar="P", help="Add a map of this quantile, such as 0.95. May be repeated."),
+    ] = None
+    exceed: Annotated[
+        list[float] | None,
+        Option(
+            metavar="VALUE", help="Add a map of the probability of exceeding this. May be repeated."
+        ),
+    ] = None
+    predictive: Annotated[
+        bool,
+        Option("--predictive", help="Make both those of a new measurement, not of the field."),
+    ] = False
+    samples: Annotated[
+        int, Option(metavar="N", min=0, max=10_000, help="Add so many conditional samples.")
+    ] = 0
+    seed: Annotated[int, Option(min=0, help="Another seed gives other samples and folds.")] = 0
+    validate: Annotated[
+        list[str] | None,
+        Option(metavar="leave-one-out|blocks", help="Cross-validate. May be repeated."),
+    ] = None
+    block_size: Annotated[
+        float | None,
+        Option(help="The side of the hidden blocks. About 100 cover the data if left out."),
+    ] = None
+    folds: Annotated[int, Option(min=2, help="The folds into which blocks are dealt.")] = 5
+    residuals: Annotated[
+        Path | None,
+        Option(metavar="TABLE", help="Write the cross-validated prediction of each datum."),
+    ] = None
+    variogram: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write the variogram by direction, as a table or a picture."),
+    ] = None
+    check_approximation: Annotated[
+        bool,
+        Option("--check-approximation", help="Measure the solver's own error on these data."),
+    ] = False
+    save_model: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the model as JSON, for --model.")
+    ] = None
+    plot: Plot = None
+    report: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Write one HTML page: maps, variogram, validation and model."),
+    ] = None
+    quiet: Quiet = False

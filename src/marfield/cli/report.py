@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from marfield._core.arrays import Floats
     from marfield.kriging.result import Result
 
+_RUN_ON = ("Trend", "Total sill", "Length", "Practical range")  # They share a line.
+
 
 def say(*lines: str, quiet: bool = False) -> None:
     """Print lines, in which a file's text can neither break the line nor steer the terminal."""
@@ -33,16 +35,14 @@ def progress_bar(quiet: bool) -> Iterator[Callable[[float], None]]:
 
 def model_lines(result: "Result") -> list[str]:
     """Describe the model behind a result, and how well it predicted hidden data."""
-    import numpy as np
+    from marfield.kriging.display.facts import model_facts
 
-    noise = result.noise_variance
-    noise_text = f"{noise:.4g}" if np.ndim(noise) == 0 else f"median {np.median(noise):.4g}"
-    lines = [
-        f"Covariance: {result.covariance!r}",
-        f"Noise variance: {noise_text}. Trend: {result.trend}.",
-    ]
-    if result.validation is not None:
-        lines.append(f"Cross-validation: {result.validation}")
+    lines: list[str] = []
+    for label, text in model_facts(result):
+        if label in _RUN_ON:
+            lines[-1] += f". {label}: {text}"
+        else:
+            lines.append(f"{label}: {text}")
     return lines
 
 

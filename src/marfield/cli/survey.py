@@ -1,14 +1,15 @@
 """The data of ``marfield krige``: a table's positions and values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyproj
 from numpy.typing import NDArray
 
-from marfield._core.arrays import Floats, Ints
+from marfield._core.arrays import Bools, Floats, Ints
 from marfield.cli.report import counted
 from marfield.files.names import listed
 from marfield.files.positions import Positions
@@ -26,6 +27,8 @@ class Survey:
     values: Floats
     rows: Ints
     crs: pyproj.CRS | None
+    time_name: str | None = None
+    times: NDArray[Any] | None = None
 
     @classmethod
     def of(
@@ -37,9 +40,12 @@ class Survey:
         geographic: bool | None,
         crs: pyproj.CRS | None,
         other_columns: Sequence[str],
+        time: str | None = None,
     ) -> "Survey":
         """Read the columns that are named, and recognise those that are not."""
         taken = [table.column(name) for name in other_columns]
+        time_column = None if time is None else table.column(time)
+        taken += [] if time_column is None else [time_column]
         if value is None and not table.has_header and coords is None:
             value = table.names[-1]
         column = None if value is None else table.column(value)
@@ -58,7 +64,11 @@ class Survey:
             crs = pyproj.CRS(LON_LAT)
         places = positions.read(present)[present]
         rows = np.flatnonzero(present)
-        return cls(positions, table.names[column], places, values[present], rows, crs)
+        survey = cls(positions, table.names[column], places, values[present], rows, crs)
+        if time_column is None:
+            return survey
+        times = read_times(table, time_column, present)[present]
+        return replace(survey, time_name=table.names[time_column], times=times)
 
     @property
     def table(self) -> Table:
@@ -82,19 +92,21 @@ class Survey:
         self.table.refuse(~np.isfinite(numbers), "a number is needed here.", column, needed)
         return numbers[self.rows]
 
-    def check_is_map(self) -> None:
-        """Refuse data that cannot be laid on a raster."""
-        if len(names := self.positions.names) != 2:
-            raise ValueError(
-                f"A raster has two coordinates, but the data have {listed(names)}. "
-                "Choose two with --coords."
-            )
+    def frame(self) -> pd.DataFrame:
+        """Return the coordinates under their labels, and last, any times."""
+        frame = pd.DataFrame(self.coords, columns=self.labels[:-1])
+        if self.times is not None:
+            frame.insert(frame.shape[1], self.time_name, self.times, allow_duplicates=True)
+        return frame
 
     def summary(self) -> str:
         """Say what was read, so that a wrong guess shows."""
         *coords, value = self.labels
         line = f"Data: {counted(self.values.size, 'value')} of {value} at {', '.join(coords)}"
-        line += f"{self._space}."
+        line += self._space
+        if self.times is not None:
+            line += f" and {self.time_name}{' (in days)' * (self.times.dtype.kind == 'M')}"
+        line += "."
         dropped = len(self.table.cells) - self.values.size
         return line + (f" Rows dropped for want of a value: {dropped:,}." if dropped else "")
 
@@ -107,6 +119,12 @@ class Survey:
         if self.coords.shape[1] == 2 and (np.abs(self.coords) <= [360, 90]).all():
             return " (on a plane; give --geographic if they are longitude and latitude)"
         return ""
+
+
+def read_times(table: Table, column: int, needed: Bools | None = None) -> NDArray[Any]:
+    times = table.dates_or_numbers(column)
+    table.refuse(~np.isfinite(times), "the time is missing.", column, needed)
+    return times
 
 
 def _only_other_column(table: Table, used: Sequence[int]) -> int:

@@ -13,8 +13,8 @@ import xarray as xr
 
 from marfield._core.arrays import Floats
 from marfield.files.geotransform import as_image, open_image, placed
-from marfield.files.labels import layer_labels
 from marfield.files.numbers import CellError, is_sentinel, parse_numbers
+from marfield.kriging.labels import layer_labels
 
 _DEFAULT_NODATA = -9999.0
 _HEADER = re.compile(r"(\s*(n(cols|rows)|[xy]ll\w+|cellsize|d[xy]|nodata_value)\s+\S+)*", re.I)

@@ -9,8 +9,8 @@ import xarray as xr
 from rasterio.enums import ColorInterp
 
 from marfield.files.geotransform import as_image, open_image, placed
-from marfield.files.labels import layer_labels
 from marfield.files.names import find_name
+from marfield.kriging.labels import layer_labels
 from marfield.kriging.layers import CATEGORICAL_MARKS
 
 

@@ -22,6 +22,7 @@ from marfield.kriging.georeference import (
     grid_mapping,
     grid_of,
     horizontal_dims,
+    with_crs,
 )
 
 _SLACK = 0.02  # Of a cell: how far a rounded coordinate may lie from where an image puts it.
@@ -52,15 +53,6 @@ def placed(values: Floats, image: Any) -> xr.DataArray:
     x, y = _centres(image.transform, values.shape)
     raster = xr.DataArray(values, {"y": y, "x": x}, ("band", "y", "x")[-values.ndim :])
     return with_crs(raster, image.crs).rio.write_transform(image.transform)  # type: ignore[no-any-return]
-
-
-def with_crs(raster: xr.DataArray, crs: Any) -> xr.DataArray:
-    """Attach a CRS, and the CF attributes by which other programs know x and y."""
-    for dim, axis in zip(horizontal_dims(raster) or (), "XY", strict=False):
-        raster = raster.assign_coords({dim: raster[dim].assign_attrs(axis=axis)})
-    if crs and horizontal_dims(raster):
-        raster = raster.rio.write_crs(crs).rio.write_coordinate_system()
-    return raster
 
 
 def as_image(raster: xr.DataArray) -> tuple[Floats, Affine, pyproj.CRS | None]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from marfield._core.arrays import Bools
 from marfield.files.names import listed
 from marfield.files.table import Table
-from marfield.kriging.axis_names import axis_role, is_angle
+from marfield.kriging.axis_names import axis_role, coordinate_columns, counterpart, is_angle
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,22 +87,8 @@ def _recognised(table: Table, taken: Collection[int], geographic: bool | None) -
     free = [column for column in range(len(table.names)) if column not in taken]
     if (not table.has_header and 1 <= len(free) <= 3) or len(free) == 1:
         return free
-
-    def having(role: str, angle: bool = False) -> list[int]:
-        return [
-            c
-            for c in free
-            if (axis_role(table.names[c]), is_angle(table.names[c])) == (role, angle)
-        ]
-
-    planar, spherical = [having("x"), having("y")], [having("x", True), having("y", True)]
-    choices = [spherical, planar] if geographic else [[*planar, having("z")], planar, spherical]
-    line = [] if having("y") or having("y", True) else [[having("time")], [having("x")]]
-    for choice in (*choices, *line):
-        if all(choice):
-            if any(len(candidates) > 1 for candidates in choice):
-                break
-            return [candidates[0] for candidates in choice]
+    if found := coordinate_columns([table.names[column] for column in free], geographic):
+        return [free[index] for index in found]
     raise ValueError(
         f"It is unclear which columns of {table.path} are coordinates. "
         f"Name them with --coords, from: {listed(table.names)}."
@@ -110,13 +96,7 @@ def _recognised(table: Table, taken: Collection[int], geographic: bool | None) -
 
 
 def _counterpart(name: str, other: Table) -> str:
-    alike = [
-        each
-        for each in other.names
-        if axis_role(name)
-        and (axis_role(each), is_angle(each)) == (axis_role(name), is_angle(name))
-    ]
     try:
-        return other.names[other.column(alike[0] if len(alike) == 1 else name)]
+        return other.names[other.column(counterpart(name, other.names))]
     except ValueError as error:
         raise ValueError(f"{error} Name its coordinates with --at-coords.") from error

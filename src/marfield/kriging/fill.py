@@ -6,20 +6,22 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from marfield._core.arrays import Bools, Floats
 from marfield._core.errors import RowError
 from marfield._core.threads import run_all, worker_count
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import MatrixFunction
+from marfield.kriging.display.raster_layout import RasterLayout
+from marfield.kriging.estimate import blank
 from marfield.kriging.exclusion import always_missing, within_reach
-from marfield.kriging.fitting.choice import choose_model
 from marfield.kriging.layers import Layers
-from marfield.kriging.model import FieldModel, checked_noise
-from marfield.kriging.predict import predict
+from marfield.kriging.method import Method
+from marfield.kriging.model import Bounds, FieldModel, KrigingModel, checked_noise
 from marfield.kriging.problem import Problem
-from marfield.kriging.result import MAPS, Result
+from marfield.kriging.raster_covariates import piled_covariates
+from marfield.kriging.result import Result
 from marfield.kriging.stack import StackResult
 from marfield.kriging.trend import UndeterminedTrend
 
@@ -33,12 +35,18 @@ def fill(
     family: str | Covariance | None = None,
     noise_variance: ArrayLike | xr.DataArray | None = None,
     trend: str | None = None,
+    covariates: Any = None,
+    transform: str | float | None = None,
+    bounds: Bounds | None = None,
+    local_variance: bool | None = None,
+    model: KrigingModel | None = None,
     tolerance: float = 0.05,
     workers: int | None = None,
     mask: ArrayLike | xr.DataArray | None = None,
     max_distance: float | None = None,
     keep_observed: bool = False,
     dims: Sequence[Hashable] | None = None,
+    time: Hashable = False,
     shared_fit: bool = False,
     fill_always_missing: bool = False,
     progress: Callable[[float], None] | None = None,
@@ -58,6 +66,11 @@ def fill(
         A number, a raster, or one for each cell that is not NaN, in C order.
     trend : {"none", "constant", "linear"}, optional
         Left out, it is constant if the covariance is given, and otherwise chosen.
+    covariates : raster, or a list, dict or Dataset of them, optional
+        Further terms of the trend. A DataArray may have another grid or CRS: each cell then takes
+        the value under its centre. Cells that lack a covariate are excluded.
+    transform, bounds, local_variance, model : optional
+        As for `krige`. The layers of a stack share one transform.
     tolerance : float
         The RMS error allowed in the mean, in posterior standard deviations.
     workers : int, optional
@@ -70,6 +83,9 @@ def fill(
         Return observed cells as they were in `mean`, instead of smoothed.
     dims : sequence of names or axis numbers, optional
         The dimensions that one layer spans. A DataArray's x and y are found without it.
+    time : bool, name or axis number
+        Make time a further axis with a length of its own, in days for dates, so that a gap borrows
+        from the steps around it. True finds the dimension; on a plain array it is the first.
     shared_fit : bool
         Fit one covariance and noise variance to all the layers of a stack.
     fill_always_missing : bool
@@ -92,29 +108,37 @@ def fill(
     """
     if max_distance is not None and not max_distance >= 0:
         raise ValueError(f"max_distance must not be negative; got {max_distance}.")
-    layers = Layers.of(raster, dims)
+    layers = Layers.of(raster, dims, time)
     values = layers.pile(layers.raster, "The raster").astype(np.float64)
     keep = _unmasked_cells(layers, values, mask)
+    terms = piled_covariates(layers, covariates)
+    method = Method.of(
+        replace(layers.space, covariates=terms.shape[-1]),
+        model=model,
+        covariance=covariance,
+        family=family,
+        trend=trend,
+        transform=transform,
+        bounds=bounds,
+        local_variance=local_variance,
+        tolerance=tolerance,
+    )
+    keep &= ~np.isnan(terms).any(axis=-1)
     observed = keep & ~np.isnan(values)
-    _check_data(layers, values, observed)
+    _check_data(layers, values, observed, method)
     if not fill_always_missing:
-        keep &= ~always_missing(~np.isnan(values))
+        keep &= ~always_missing(~np.isnan(values), layers.level)
     noise = _noise_by_cell(layers, noise_variance, observed)
     occupied = [index for index, seen in enumerate(observed) if seen.any()]
     if max_distance is not None:
         for index in occupied:
-            keep[index] &= within_reach(layers.grid, observed[index], max_distance)
-    problems = {i: Problem.on_grid(layers.grid, values[i], keep[i]) for i in occupied}
+            keep[index] &= within_reach(layers.level, observed[index], max_distance)
+    problems = {i: _problem(layers, values[i], keep[i], terms[i]) for i in occupied}
+    method = method.with_power(list(problems.values()), noise, workers)
 
     def model_of(indices: list[int], threads: int | None) -> FieldModel:
-        return choose_model(
-            [problems[index] for index in indices],
-            covariance=covariance,
-            family=family,
-            noise_variance=noise[indices][observed[indices]] if np.ndim(noise) else noise,
-            trend=trend,
-            workers=threads,
-        )
+        own_noise = noise[indices][observed[indices]] if np.ndim(noise) else noise
+        return method.fit([problems[index] for index in indices], own_noise, threads)
 
     shared = model_of(occupied, workers) if shared_fit else None
     side_by_side = values[0].size <= _SMALL_LAYER and len(occupied) >= worker_count(workers)
@@ -129,12 +153,10 @@ def fill(
 
         prefix = f"Layer {index + 1} of {len(values)}. " if len(values) > 1 else ""
         try:
-            model = shared or model_of([index], threads)
+            fitted = shared or model_of([index], threads)
             if shared and np.ndim(noise):
-                model = replace(shared, noise_variance=noise[index][observed[index]])
-            flat = predict(
-                problems[index], model, tolerance=tolerance, workers=threads, progress=report
-            )
+                fitted = replace(shared, noise_variance=noise[index][observed[index]])
+            flat = method.solve(problems[index], fitted, threads, report)
         except RowError as error:  # Its rows count this layer's kept cells.
             cells = np.argwhere(keep[index])[list(error.rows)].tolist()
             named = " and ".join(str(tuple(cell)) for cell in cells)
@@ -142,14 +164,20 @@ def fill(
         except (UndeterminedTrend, np.linalg.LinAlgError) as error:
             raise type(error)(f"{prefix}{error}") from error
         report(1.0)
-        result = _on_cells(flat, keep[index])
+        result = flat.scattered(keep[index])
         if keep_observed:
-            return replace(result, mean=np.where(observed[index], values[index], result.mean))
+            return result.with_mean(np.where(observed[index], values[index], result.mean))
         return result
 
     results = run_all(fill_layer, occupied, workers) if side_by_side else map(fill_layer, occupied)
     by_layer = dict(zip(occupied, results, strict=True))
-    return _assembled(layers, tuple(map(by_layer.get, range(len(values)))))
+    whole = _assembled(layers, tuple(map(by_layer.get, range(len(values)))))
+    return replace(whole, layout=RasterLayout(layers, observed), workers=workers)
+
+
+def _problem(layers: Layers, values: Floats, keep: Bools, covariates: Floats) -> Problem:
+    problem, at_targets = Problem.on_grid(layers.grid, values, keep), covariates[keep]
+    return replace(problem, covariates=at_targets[problem.rows], target_covariates=at_targets)
 
 
 def _unmasked_cells(layers: Layers, values: Floats, mask: ArrayLike | xr.DataArray | None) -> Bools:
@@ -161,14 +189,21 @@ def _unmasked_cells(layers: Layers, values: Floats, mask: ArrayLike | xr.DataArr
     return np.asarray(keep)
 
 
-def _check_data(layers: Layers, values: Floats, observed: Bools) -> None:
-    if not observed.any():
+def _check_data(layers: Layers, values: Floats, observed: Bools, method: Method) -> None:
+    if np.isnan(values).all():
         raise ValueError("The raster has no data: every cell is missing.")
+    if not observed.any():
+        raise ValueError("No observed cell has a value of every covariate.")
     if (infinite := observed & np.isinf(values)).any():
         raise ValueError(
             f"The raster is infinite at index {_first(layers, infinite)}. "
             "Mark such cells as missing."
         )
+    try:
+        method.warp.check(layers.unpile(np.where(observed, values, np.nan)).ravel())
+    except RowError as error:
+        index = tuple(map(int, np.unravel_index(error.rows[0], layers.raster.shape)))
+        raise ValueError(f"At index {index}: {error.reason}") from error
 
 
 def _noise_by_cell(layers: Layers, given: ArrayLike | xr.DataArray | None, observed: Bools) -> Any:
@@ -194,38 +229,24 @@ def _first(layers: Layers, marked: Bools) -> tuple[int, ...]:
     return tuple(np.argwhere(layers.unpile(marked))[0].tolist())
 
 
-def _on_cells(flat: Result, keep: Bools) -> Result:
-    """Give a result over the kept cells the shape of their layer."""
-
-    def spread(values: NDArray[Any]) -> NDArray[Any]:
-        cells = _blank((*values.shape[:-1], *keep.shape), values.dtype)
-        cells[..., keep] = values
-        return cells
-
-    draw = flat.draw
-    maps: dict[str, Any] = {name: spread(getattr(flat, name)) for name in MAPS}
-    return replace(flat, **maps, draw=lambda n, rng: spread(draw(n, rng)))
-
-
 def _assembled(layers: Layers, results: tuple[Result | None, ...]) -> Result | StackResult:
     shape = layers.grid.shape
     first = next(result for result in results if result)
 
     def gathered(name: str) -> Any:
-        blank = _blank(shape, getattr(first, name).dtype)
-        piled = np.stack([getattr(result, name) if result else blank for result in results])
+        empty = blank(shape, getattr(first, name).dtype)
+        piled = np.stack([getattr(result, name) if result else empty for result in results])
         return layers.like_input(piled, name)
 
     def draw(n: int, rng: np.random.Generator) -> Floats:
-        blank = _blank((n, *shape), np.dtype(float))
-        drawn = [result.draw(n, rng) if result else blank for result in results]
+        if len(results) == 1:
+            return layers.unpile(first.draw(n, rng)[:, None])
+        empty = blank((n, *shape), np.dtype(float))
+        drawn = [result.draw(n, rng) if result else empty for result in results]
         return layers.unpile(np.stack(drawn, axis=1))
 
-    maps = {name: gathered(name) for name in MAPS}
+    maps = {name: gathered(name) for name in first.maps()}
     if len(results) == 1:
         return replace(first, **maps, draw=draw)
-    return StackResult(**maps, layers=results, draw=draw)
-
-
-def _blank(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-    return np.full(shape, False if dtype.kind == "b" else np.nan, dtype)
+    parts = tuple(part for result in results if result for part in result.parts)
+    return StackResult(**maps, layers=results, draw=draw, warp=first.warp, parts=parts)

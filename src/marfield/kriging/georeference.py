@@ -14,6 +14,7 @@ from marfield.kriging.axis_names import axis_role, is_angle
 from marfield.kriging.times import in_days
 
 LON_LAT = "EPSG:4326"
+_IN_A_DAY = {"hour": 24, "minute": 1440, "second": 86_400, "millisecond": 86_400_000}
 _SNAP = 1e-3  # Of a step. Coordinates this close to even were only rounded when stored.
 
 
@@ -33,6 +34,17 @@ def crs_or_lon_lat(raster: xr.DataArray, grid: Grid) -> pyproj.CRS | None:
     return crs_of(raster) or (pyproj.CRS(LON_LAT) if grid.geographic else None)
 
 
+def with_crs(raster: xr.DataArray, crs: Any) -> xr.DataArray:
+    """Attach a CRS, and the CF attributes by which other programs know x and y."""
+    for dim, axis in zip(horizontal_dims(raster) or (), "XY", strict=False):
+        raster = raster.assign_coords({dim: raster[dim].assign_attrs(axis=axis)})
+    if crs and horizontal_dims(raster):
+        import rioxarray  # noqa: F401  (it adds the `rio` accessor)
+
+        raster = raster.rio.write_crs(crs).rio.write_coordinate_system()
+    return raster
+
+
 def grid_mapping(raster: xr.DataArray) -> xr.DataArray | None:
     """Return the scalar coordinate whose attributes hold the CRS and the geotransform."""
     marks = {"crs_wkt", "spatial_ref", "grid_mapping_name", "GeoTransform"}
@@ -43,6 +55,40 @@ def horizontal_dims(raster: xr.DataArray) -> tuple[Hashable, Hashable] | None:
     """Return the names of the x and y dimensions, if both can be recognised."""
     roles = {_role(_coordinate(raster, dim)): dim for dim in raster.dims}
     return (roles["x"], roles["y"]) if {"x", "y"} <= roles.keys() else None
+
+
+def is_raster(array: xr.DataArray) -> bool:
+    """Tell a raster from a DataArray that merely lists positions or their values."""
+    numbered = sum(index.dtype.kind in "iuf" for index in array.indexes.values())
+    return array.ndim > 2 or bool(horizontal_dims(array)) or numbered == 2
+
+
+def blank_like(raster: xr.DataArray, grid: Grid) -> xr.DataArray:
+    """Return one layer of a raster, without its values, name or units."""
+    spanned = raster.dims if raster.ndim == len(grid.shape) else field_dims(raster)
+    layer = raster.isel({dim: 0 for dim in raster.dims if dim not in spanned}, drop=True)
+    layer = layer.drop_vars([name for name in layer.coords if _role(layer[name]) == "time"])
+    blank = xr.DataArray(np.broadcast_to(0.0, layer.shape), layer.coords, layer.dims)
+    if (mapping := grid_mapping(blank)) is not None:
+        blank.encoding["grid_mapping"] = mapping.name
+    return blank
+
+
+def times_of(raster: xr.DataArray) -> NDArray[Any] | None:
+    """Return the times of a raster's layers, if it has any."""
+    found = [coord for coord in raster.coords.values() if _role(coord) == "time"]
+    if len(found) != 1:
+        return None
+    times = with_dates(xr.Dataset({"times": found[0].variable.to_base_variable()}))["times"]
+    return times.to_numpy().ravel()
+
+
+def with_dates(dataset: xr.Dataset) -> xr.Dataset:
+    """Turn stored times into dates, unless their units, like "months since", fix none."""
+    try:
+        return xr.decode_cf(dataset, mask_and_scale=False, decode_timedelta=False)
+    except (ValueError, OverflowError):
+        return dataset
 
 
 def field_dims(raster: xr.DataArray) -> tuple[Hashable, ...]:
@@ -81,6 +127,22 @@ def grid_of(raster: xr.DataArray, dims: Sequence[Hashable]) -> Grid:
     return Grid(tuple(axes), (x, y), geographic)
 
 
+def time_dim(raster: xr.DataArray) -> Hashable:
+    """Return the dimension that is time."""
+    found = [dim for dim in raster.dims if _role(raster[dim]) == "time"]
+    if len(found) != 1:
+        raise ValueError(
+            f"It is unclear which of {raster.dims} is time. Name it with time= (--time-dim)."
+        )
+    return found[0]
+
+
+def time_axis(coord: xr.DataArray) -> Floats:
+    """Return times in days if they are dates, be they decoded or not; else as they are."""
+    unit, since, _ = str(coord.attrs.get("units", "")).lower().partition(" since ")
+    return _axis(coord) / _IN_A_DAY.get(unit.strip().removesuffix("s") if since else "", 1)
+
+
 def evened(axis: NDArray[Any], slack: float = _SNAP) -> Floats | None:
     """Return `axis` with exactly equal steps, or None if it strays by over `slack` steps."""
     # Through text, float32's 28.1 becomes 28.1 and not 28.100000381.
@@ -101,7 +163,7 @@ def _coordinate(raster: xr.DataArray, dim: Hashable) -> xr.DataArray:
 
 
 def _role(coord: xr.DataArray) -> str | None:
-    if coord.dtype.kind in "Mm":
+    if coord.dtype.kind in "Mm" or " since " in str(coord.attrs.get("units")):
         return "time"
     by_axis = {"X": "x", "Y": "y", "T": "time"}.get(str(coord.attrs.get("axis")).upper())
     return by_axis or next(filter(None, map(axis_role, _labels(coord))), None)

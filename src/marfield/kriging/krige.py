@@ -1,38 +1,50 @@
 """Kriging scattered points and series."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marfield._core.arrays import Floats, Ints
-from marfield._core.errors import RowError
+from marfield._core.arrays import Bools
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import MatrixFunction
-from marfield.domain.grid import Grid
-from marfield.kriging.fitting.choice import choose_model
-from marfield.kriging.model import checked_noise
-from marfield.kriging.predict import predict
+from marfield.kriging import frames
+from marfield.kriging.columns import variances_of
+from marfield.kriging.display.point_layout import PointLayout
+from marfield.kriging.labelled import labelled_like
+from marfield.kriging.method import Method
+from marfield.kriging.model import Bounds, FieldModel, KrigingModel
+from marfield.kriging.point_covariates import covariates_of, listed_terms
+from marfield.kriging.point_data import PointData
 from marfield.kriging.problem import Problem
-from marfield.kriging.result import MAPS, Result
-from marfield.kriging.times import in_days, is_time
+from marfield.kriging.result import Result
+from marfield.kriging.targets import Targets, placed
 
 
 def krige(
     coords: ArrayLike,
-    values: ArrayLike,
-    at: ArrayLike | Grid,
+    values: ArrayLike | str,
+    at: Any = None,
     *,
     covariance: Covariance | MatrixFunction | None = None,
     family: str | Covariance | None = None,
-    noise_variance: ArrayLike | None = None,
+    noise_variance: ArrayLike | str | None = None,
     trend: str | None = None,
-    covariates: ArrayLike | None = None,
-    at_covariates: ArrayLike | None = None,
-    at_noise_variance: ArrayLike | None = None,
-    geographic: bool = False,
+    covariates: Any = None,
+    at_covariates: Any = None,
+    at_noise_variance: ArrayLike | str | None = None,
+    transform: str | float | None = None,
+    bounds: Bounds | None = None,
+    local_variance: bool | None = None,
+    model: KrigingModel | None = None,
+    times: ArrayLike | str | None = None,
+    at_times: Any = None,
+    spacing: ArrayLike | None = None,
+    geographic: bool | None = None,
+    crs: Any = None,
+    at_crs: Any = None,
     tolerance: float = 0.05,
     workers: int | None = None,
     progress: Callable[[float], None] | None = None,
@@ -41,28 +53,49 @@ def krige(
 
     Parameters
     ----------
-    coords : (n, d) floats
+    coords : (n, d) floats, or DataFrame
         On a line they may have shape (n,), and may be dates, whose unit is then the day.
         Any order and repeated positions are fine.
-    values : (n,) floats
+    values : (n,) floats, or the name of a column
         A row whose value is NaN or masked is dropped, and counted in ``result.dropped``.
-    at : (m, d) floats, or Grid
-        The targets. On a `Grid` the result has the grid's shape.
+        With a name, `coords` is the whole table, and its coordinates are found by their names.
+    at : (m, d) floats, DataFrame, Grid or DataArray, optional
+        The targets. A DataFrame gives Series, and a raster gives DataArrays on its cells.
+        Left out, they are a new grid over the data.
     covariance : Covariance or function, optional
         Used as it is.
     family : str or Covariance, optional
         Fit only this family, or a covariance of this form.
-    noise_variance : float or (n,) floats, optional
+    noise_variance : float, (n,) floats or the name of a column, optional
         Zero gives exact interpolation.
     trend : {"none", "constant", "linear"}, optional
         Simple, ordinary or universal kriging. Left out, it is constant if the covariance is
         given, and otherwise chosen.
     covariates, at_covariates : (n, p) and (m, p) floats, optional
-        Further terms of the trend, at the data and at the targets.
-    at_noise_variance : float or (m,) floats, optional
+        Further terms of the trend, at the data and at the targets. `covariates` may also list
+        rasters and names of columns, which serve both. A grid's cells that lack one stay NaN.
+    at_noise_variance : float, (m,) floats or the name of a column, optional
         The noise in ``predictive_std``. By default, the median of the data's.
-    geographic : bool
-        Coordinates are (longitude, latitude) in degrees, and lengths are in km.
+    transform : {"log", "sqrt", "box-cox"} or float, optional
+        Krige a Box-Cox transform of the values: one with a fitted power, or with this one.
+        The covariance and the noise describe the transform. The maps are in the values' units.
+    bounds : (lower, upper), optional
+        Cut the field off at these values. Either may be None.
+    local_variance : bool
+        Let the error bars follow the local size of the leave-one-out errors.
+    model : KrigingModel, optional
+        Use the ``model`` of an earlier result, or one from `load_model`, instead of fitting.
+    times, at_times : dates or numbers, or names of columns, optional
+        Time as a further axis with a length of its own, in days for dates. A grid is mapped at
+        each of `at_times`; by default at a raster's own times, or else at the data's.
+    spacing : float or one for each axis, optional
+        The step of the new grid, if `at` is left out.
+    geographic : bool, optional
+        Coordinates are (longitude, latitude) in degrees, and lengths are in km. Left out, it
+        follows from the columns' names or the CRS.
+    crs, at_crs : what `pyproj.CRS` takes, optional
+        The reference systems of the data and the targets. Targets and covariate rasters that are
+        in another one are transformed to the data's.
     tolerance : float
         The RMS error allowed in the mean, in posterior standard deviations.
     workers : int, optional
@@ -79,118 +112,96 @@ def krige(
     >>> result.mean.round(6), (result.std**2).round(6)
     (array([1.296109]), array([0.761594]))
     """
-    observed = _numbers(values, "values", "data")
-    if observed.ndim == 2 and observed.shape[1] == 1:
-        observed = observed[:, 0]
-    if observed.ndim != 1:
-        raise ValueError(f"values must have shape (n,); got {observed.shape}.")
-    present = np.flatnonzero(~np.isnan(observed))
-    points = _table(coords, "coords", "data", observed.size, present)
-    if isinstance(at, Grid):
-        shape, targets, geographic = at.shape, at.coords(), geographic or at.geographic
-    else:
-        if is_time(coords) != is_time(at):
-            raise ValueError("coords and at must both be dates, or both be numbers.")
-        if np.shape(at) == points.shape[1:] != (1,):  # A single target.
-            at = np.reshape(at, (1, -1))
-        targets = _table(at, "at", "targets")
-        shape = targets.shape[:1]
-    if targets.shape[1] != points.shape[1]:
-        raise ValueError(
-            f"The data have {points.shape[1]} coordinates and the targets {targets.shape[1]}."
-        )
-    problem = Problem.at_points(points, observed, targets, geographic)
-
-    if (covariates is None) != (at_covariates is None):
-        raise ValueError("Covariates are needed at both ends: give covariates and at_covariates.")
-    if covariates is not None and at_covariates is not None:
-        known = _table(covariates, "covariates", "data", observed.size, present)[present]
-        wanted = _numbers(at_covariates, "at_covariates", "targets")
-        if wanted.shape[: len(shape)] == shape and wanted.size:
-            wanted = wanted.reshape(len(targets), -1)
-        wanted = _table(wanted, "at_covariates", "targets", len(targets))
-        if known.shape[1] != wanted.shape[1]:
-            raise ValueError(
-                f"The data have {known.shape[1]} covariates and the targets {wanted.shape[1]}."
-            )
-        problem = replace(problem, covariates=known, target_covariates=wanted)
-
-    noise = _variances(noise_variance, "noise_variance", "data", observed.size, present)
-    target_noise = _variances(at_noise_variance, "at_noise_variance", "targets", len(targets))
-    model = choose_model(
-        [problem],
+    named = [name for name in (*listed_terms(covariates), noise_variance) if isinstance(name, str)]
+    data, targets = placed(
+        coords,
+        values,
+        at,
+        spacing=spacing,
+        times=times,
+        at_times=at_times,
+        crs=crs,
+        at_crs=at_crs,
+        geographic=geographic,
+        taken=tuple(named),
+    )
+    return Kriging.of(
+        data,
+        targets,
+        covariates=covariates,
+        at_covariates=at_covariates,
+        noise_variance=noise_variance,
+        at_noise_variance=at_noise_variance,
+        workers=workers,
+        model=model,
         covariance=covariance,
         family=family,
-        noise_variance=noise[present] if np.ndim(noise) else noise,
         trend=trend,
-        workers=workers,
-    )
-    result = predict(problem, model, tolerance=tolerance, workers=workers, progress=progress)
-    maps = {name: getattr(result, name) for name in MAPS}
-    if target_noise is not None:
-        maps["predictive_std"] = np.sqrt(result.std**2 + target_noise)
-    return replace(
-        result,
-        **{name: flat.reshape(shape) for name, flat in maps.items()},
-        dropped=observed.size - present.size,
-        draw=lambda count, rng: result.draw(count, rng).reshape(count, *shape),
-    )
+        transform=transform,
+        bounds=bounds,
+        local_variance=local_variance,
+        tolerance=tolerance,
+    ).result(progress)
 
 
-def _numbers(given: ArrayLike, name: str, table: str) -> Floats:
-    """Return floats, with NaN for whatever is masked or missing."""
-    if is_time(given):
-        return in_days(given)
-    if np.iscomplexobj(given):
-        raise ValueError(f"{name} must be real numbers. Krige real and imaginary parts apart.")
-    try:
-        return np.ma.filled(np.ma.asarray(given, dtype=np.float64), np.nan)
-    except (TypeError, ValueError):
-        import pandas as pd
+@dataclass(frozen=True, eq=False)
+class Kriging:
+    """Data, targets and a complete model. `reached` marks the targets that have every covariate."""
 
-        cells = pd.DataFrame(np.asarray(given, dtype=object))
-        numbers = cells.apply(pd.to_numeric, errors="coerce")
-        text = np.argwhere((numbers.isna() & cells.notna()).to_numpy())
-        if text.size:
-            row, column = text[0].tolist()
-            reason = f"{name} holds {cells.iat[row, column]!r}, which is not a number."
-            raise RowError(reason, (row,), table) from None
-        return np.reshape(numbers.to_numpy(np.float64, na_value=np.nan), np.shape(given))
+    layout: PointLayout
+    problem: Problem
+    method: Method
+    fitted: FieldModel
+    reached: Bools
+    target_noise: Any
+    workers: int | None
 
+    @classmethod
+    def of(
+        cls,
+        data: PointData,
+        targets: Targets,
+        *,
+        covariates: Any = None,
+        at_covariates: Any = None,
+        noise_variance: Any = None,
+        at_noise_variance: Any = None,
+        workers: int | None = None,
+        **choices: Any,
+    ) -> "Kriging":
+        """Check everything, and fit what is left out. `choices` are those of `Method`."""
+        known, wanted = covariates_of(data, targets, covariates, at_covariates)
+        method = Method.of(data.space(known.shape[1]), **choices)
+        reached = np.asarray(~np.isnan(wanted).any(axis=1))
+        there = targets.points if reached.all() else targets.points[reached]
+        problem = replace(
+            Problem.at_points(data.points, data.values, there, data.geographic),
+            covariates=known[data.present],
+            target_covariates=wanted[reached],
+        )
+        method.warp.check(data.values)
 
-def _table(
-    given: ArrayLike, name: str, table: str, rows: int | None = None, used: Ints | None = None
-) -> Floats:
-    """Return a matrix with the right number of rows, finite in those that are used."""
-    array = _numbers(given, name, table)
-    if array.ndim < 2:
-        array = array.reshape(-1, 1)
-    if array.ndim != 2 or array.shape[1] == 0 or rows not in (None, len(array)):
-        expected = "for each target" if rows is None else f"for each of the {rows:,} {table}"
-        raise ValueError(f"{name} must have a row {expected}; got shape {np.shape(given)}.")
-    if not np.isfinite(array).all():
-        bad = np.flatnonzero(~np.isfinite(array).all(axis=1))
-        bad = bad if used is None else np.intersect1d(bad, used)
-        if bad.size:
-            what = (
-                "covariate" if "covariates" in name else "noise" if "noise" in name else "position"
-            )
-            raise RowError(f"its {what} is missing or infinite.", (int(bad[0]),), table)
-    return np.ascontiguousarray(array)
+        if isinstance(noise_variance, str):
+            noise_variance = frames.column_of(data.table, noise_variance, "data")
+        if isinstance(at_noise_variance, str):
+            at_noise_variance = frames.column_of(targets.table, at_noise_variance, "targets")
+        noise = variances_of(noise_variance, "noise_variance", "data", len(known), data.present)
+        noise = noise[data.present] if np.ndim(noise) else noise
+        at_noise = variances_of(at_noise_variance, "at_noise_variance", "targets", reached.size)
+        at_noise = at_noise[reached] if np.ndim(at_noise) else at_noise
+        method = method.with_power([problem], noise, workers)
+        fitted = method.fit([problem], noise, workers)
+        return cls(PointLayout(data, targets), problem, method, fitted, reached, at_noise, workers)
 
-
-def _variances(
-    given: ArrayLike | None, name: str, table: str, rows: int, used: Ints | None = None
-) -> Any:
-    """Return None, a number, or one number for each row."""
-    if given is None:
-        return None
-    if np.ndim(given) == 0:
-        return checked_noise(given, name)
-    noise = _table(np.ma.ravel(given), name, table, rows, used)[:, 0]
-    negative = np.flatnonzero(noise < 0)
-    negative = negative if used is None else np.intersect1d(negative, used)
-    if negative.size:
-        reason = f"its noise variance, {noise[negative[0]]:g}, is negative."
-        raise RowError(reason, (int(negative[0]),), table)
-    return noise
+    def result(self, progress: Callable[[float], None] | None = None) -> Result:
+        data, targets = self.layout.data, self.layout.targets
+        flat = self.method.solve(
+            self.problem, self.fitted, self.workers, progress, self.target_noise
+        )
+        result = flat.scattered(self.reached.reshape(targets.shape))
+        maps: dict[str, Any] = {
+            name: labelled_like(targets.template, values, name)
+            for name, values in result.maps().items()
+        }
+        dropped = data.values.size - data.present.size
+        return replace(result, **maps, dropped=dropped, layout=self.layout)

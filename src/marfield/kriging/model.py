@@ -46,6 +46,7 @@ class Space:
 
     def __str__(self) -> str:
         axes = "longitude and latitude" if self.geographic else f"{self.dimension}-D coordinates"
+        axes += " and depth" * (self.geographic and self.dimension > 2)
         covariates = f"{self.covariates or 'no'} covariate{'s' * (self.covariates != 1)}"
         return f"{axes}{' and time' * self.time} with {covariates}"
 

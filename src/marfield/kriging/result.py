@@ -1,30 +1,31 @@
 """What `fill` and `krige` return."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from marfield._core.arrays import Floats, Seed
+from marfield._core.arrays import Floats
 from marfield.covariance.base import Covariance
+from marfield.kriging.estimate import MAPS, Estimate
+from marfield.kriging.model import KrigingModel, Space
 from marfield.kriging.scores import Scores
-from marfield.tree.model import checked_count
 
-MAPS = ("mean", "std", "predictive_std", "informed")
+__all__ = ["MAPS", "Result"]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Result:
-    """An estimated field. Its maps are shaped like the raster or the targets.
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Estimate):
+    """An estimated field. Its maps are shaped and labelled like the raster or the targets.
+
+    With a transform, the model, the likelihood and `validation` are those of transformed values.
 
     Attributes
     ----------
-    mean, std : array or DataArray
+    mean, std : array, Series or DataArray
         The field itself and its standard deviation, the trend's uncertainty included.
-    predictive_std : array or DataArray
+    predictive_std : likewise
         The standard deviation of a new measurement: the field's and the noise's.
-    informed : array or DataArray of bool
+    informed : likewise, of bool
         False where the data explain under 5 % of the field's variance, leaving the trend alone.
     log_likelihood : float
         The full Gaussian one, at the generalised least-squares trend.
@@ -38,10 +39,6 @@ class Result:
         The number of rows left out because their value was missing.
     """
 
-    mean: Any
-    std: Any
-    predictive_std: Any
-    informed: Any
     log_likelihood: float
     covariance: Covariance
     noise_variance: float | Floats
@@ -49,16 +46,18 @@ class Result:
     coefficients: Floats
     validation: Scores | None
     dropped: int
-    draw: Callable[[int, np.random.Generator], Floats]
+    local_variance: bool = False
+    space: Space | None = None
 
-    def sample(self, n: int, rng: Seed = None) -> Floats:
-        """Draw the field given the data, with shape ``(n, *mean.shape)``."""
-        return self.draw(checked_count(n), np.random.default_rng(rng))
-
-    def __repr__(self) -> str:
-        noise = "per datum" if np.ndim(self.noise_variance) else f"{self.noise_variance:.6g}"
-        return (
-            f"Result(shape={self.mean.shape}, covariance={self.covariance!r}, "
-            f"noise_variance={noise}, trend={self.trend!r}, "
-            f"log_likelihood={self.log_likelihood:.8g})"
+    @property
+    def model(self) -> KrigingModel:
+        """All that was given or fitted, for ``model=`` and `save_model`."""
+        return KrigingModel(
+            covariance=self.covariance,
+            noise_variance=None if np.ndim(self.noise_variance) else float(self.noise_variance),
+            trend=self.trend,
+            power=self.warp.power,
+            bounds=self.warp.bounds,
+            local_variance=self.local_variance,
+            space=self.space,
         )

@@ -1,12 +1,16 @@
 """How good a set of Gaussian predictions was."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from marfield._core.arrays import Floats
+
+if TYPE_CHECKING:
+    from marfield.kriging.warp import Warp
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,20 @@ def score(truth: ArrayLike, mean: ArrayLike, predictive_std: ArrayLike) -> Score
         crps=float(np.mean(crps(error, std))),
         coverage=float(np.mean(np.abs(error) <= special.ndtri(0.975) * std)),
         count=error.size,
+    )
+
+
+def warped_score(truth: Floats, mean: Floats, std: Floats, warp: "Warp") -> Scores:
+    """Score, in the data's units, predictions whose transform has this mean and deviation."""
+    known = np.isfinite(truth + mean)
+    if not warp or not known.any():
+        return score(truth, mean, std)
+    truth, mean, std = np.broadcast_to(truth, mean.shape)[known], mean[known], std[known]
+    lower, upper = (warp.inverse(mean + special.ndtri(end) * std) for end in (0.025, 0.975))
+    return replace(
+        score(truth, *warp.moments(mean, std)),
+        crps=float(np.mean(warp.crps(truth, mean, std))),
+        coverage=float(np.mean((lower <= truth) & (truth <= upper))),
     )
 
 

@@ -1,18 +1,15 @@
 """The result of filling several layers at once."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from marfield._core.arrays import Floats, Seed
+from marfield.kriging.estimate import Estimate
+from marfield.kriging.model import KrigingModel
 from marfield.kriging.result import Result
-from marfield.tree.model import checked_count
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class StackResult:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class StackResult(Estimate):
     """The filled layers of a stack, which are independent of one another.
 
     Attributes
@@ -23,15 +20,7 @@ class StackResult:
         Each layer's own `Result`, in plain arrays, or None for a layer without data.
     """
 
-    mean: Any
-    std: Any
-    predictive_std: Any
-    informed: Any
     layers: tuple[Result | None, ...]
-    draw: Callable[[int, np.random.Generator], Floats]
-
-    def __repr__(self) -> str:
-        return f"StackResult(shape={self.mean.shape}, layers={len(self.layers)})"
 
     @property
     def log_likelihood(self) -> float:
@@ -48,6 +37,16 @@ class StackResult:
         """Each layer's noise variance."""
         return tuple(layer and layer.noise_variance for layer in self.layers)
 
-    def sample(self, n: int, rng: Seed = None) -> Floats:
-        """Draw conditional samples, shape (n, *mean.shape)."""
-        return self.draw(checked_count(n), np.random.default_rng(rng))
+    @property
+    def has_one_model(self) -> bool:
+        return len({(layer.covariance, layer.trend) for layer in self.layers if layer}) == 1
+
+    @property
+    def model(self) -> KrigingModel:
+        """The model that the layers share."""
+        if not self.has_one_model:
+            raise ValueError(
+                "Each layer has a model of its own. Take one from .layers, or fit one to all "
+                "with shared_fit (--shared-fit)."
+            )
+        return next(layer for layer in self.layers if layer).model

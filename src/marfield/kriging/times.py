@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from marfield._core.arrays import Floats
 
@@ -29,3 +29,8 @@ def in_days(times: ArrayLike) -> Floats:
         array = array - np.datetime64("1970-01-01")
     days: Floats = array / np.timedelta64(1, "D")
     return days
+
+
+def as_dates(days: ArrayLike) -> NDArray[np.datetime64]:
+    """Undo `in_days`, to the millisecond."""
+    return np.rint(np.multiply(days, 86_400_000)).astype(np.int64).astype("datetime64[ms]")

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 import xarray as xr
 
-from marfield.kriging.georeference import field_dims
+from marfield.kriging.georeference import field_dims, with_dates
 
 
 def layer_labels(raster: xr.DataArray, dims: Sequence[Hashable] | None = None) -> list[str]:
@@ -22,11 +22,3 @@ def _along(raster: xr.DataArray, dim: Hashable) -> list[str]:
     if coord.dtype.kind in "iuf":
         return [f"{dim} {value}" for value in coord.to_numpy()]
     return [str(value).removesuffix(" 00:00:00") for value in coord.to_index()]
-
-
-def with_dates(dataset: xr.Dataset) -> xr.Dataset:
-    """Turn stored times into dates, unless their units, like "months since", fix none."""
-    try:
-        return xr.decode_cf(dataset, mask_and_scale=False, decode_timedelta=False)
-    except (ValueError, OverflowError):
-        return dataset

@@ -1,0 +1,1 @@
+"""Results in words and pictures. Matplotlib loads only when one is drawn."""
