@@ -16,5 +16,11 @@ class Entry(NamedTuple):
 ENTRIES: tuple[Entry, ...] = (
     # Tree models
     # Graph solvers
+    Entry("walk-sums", "Where belief propagation converges, on a 4-cycle with a chord."),
+    Entry("embedded-trees", "Fixed, cycling and adaptive trees on random grids."),
+    Entry("feedback", "A few feedback nodes mend belief propagation on a grid where it fails."),
+    Entry("low-rank-variance", "All variances from a few hundred solves."),
+    Entry("cavity", "Sea-surface temperature and its error map.", "a raster of it"),
+    Entry("re-estimation", "A local update of a pyramid's estimate after new data."),
     # Structure learning
 )

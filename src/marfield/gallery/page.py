@@ -111,7 +111,7 @@ def run_entry(
 
 def _cell(value: object) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e5 <= abs(value) < 1e10 else f"{value:.5g}"
+        return f"{value:,.0f}" if 1e5 <= abs(float(value)) < 1e10 else f"{value:.5g}"
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return f"{value:,}"
     return "-" if value is None else str(value)

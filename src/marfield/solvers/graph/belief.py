@@ -5,7 +5,6 @@ A message is stored with the node that receives it, at the entry for its sender.
 
 import itertools
 from collections.abc import Callable
-
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ class BeliefPropagation(Method):
     ) -> None:
         super().__init__(system, stopping)
         check_choice("schedule", schedule, ("parallel", "serial"))
-        if not 0 <= damping < 1:
+        if not isinstance(damping, int | float | np.floating) or not 0 <= damping < 1:
             raise ValueError(f"damping must be at least 0 and less than 1; got {damping}.")
         if schedule == "serial" and not system.model.scalar:
             raise ValueError('Vector nodes have the "parallel" schedule only.')
