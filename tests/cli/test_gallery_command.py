@@ -53,3 +53,11 @@ def test_a_figure_never_replaces_the_input(tmp_path):
         page.images("view", {"Field": [[0, 1], [1, 0]]})
     page.images("other", {"Field": [[0, 1], [1, 0]]})
     assert given.read_text() == "data" and imread(tmp_path / "entry-other.png").std() > 0.01
+
+
+def test_logarithmic_ticks_are_plain_text(tmp_path):
+    with Page("entry", tmp_path, "small", None, None, print).figure("view") as axes:
+        axes.semilogy([1e-3, 1], label="$ a user's $name")
+        axes.legend()
+    labels = [label.get_text() for label in axes.get_yticklabels()]
+    assert "1" in labels and not any("$" in label for label in labels)

@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from numpy.typing import ArrayLike
 
 from marfield.files.paths import check_readable, check_writable, staged
@@ -66,6 +67,12 @@ class Page:
         with matplotlib.rc_context(_STYLE):
             figure = Figure(figsize=(panel[0] * columns, panel[1] * rows), layout="constrained")
             yield figure.subplots(rows, columns)
+            # Users' names must stay text, so logarithmic ticks cannot be typeset as formulas.
+            for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+                if isinstance(axis.get_major_formatter(), LogFormatter):
+                    axis.set_major_formatter(LogFormatter())
+                if isinstance(axis.get_minor_formatter(), LogFormatter):
+                    axis.set_minor_formatter(LogFormatter())
             with staged(path) as stand_in:
                 figure.savefig(stand_in, dpi=110)
         self.say(f"Wrote {path}.")
