@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from marfield._core.arrays import Floats
+from marfield._core.arrays import Bools, Floats, Ints
 from marfield._core.threads import worker_count
 from marfield.covariance.base import positive
 from marfield.kriging.model import FieldModel
@@ -18,6 +19,7 @@ from marfield.solvers.routes import choose_solver, with_least_noise
 
 _LEAST_EXPLAINED = 0.05  # The share of the field's variance, for a target to count as informed.
 _LEFT_OUT_NOISE = 1e-8  # As a share of the variance. With less, a datum hides what the rest say.
+_OVERFLOW = "The estimate overflowed. Are the covariance and the values in the same units?"
 
 
 def predict(
@@ -43,20 +45,10 @@ def predict(
 
     moments, prior = with_least_noise(solve, system.prior)
     weights, root, log_likelihood = system.regress(moments.gram, moments.log_determinant)
-    # Without noise the field at a datum is that datum, whatever the rounding.
-    noise_free = np.flatnonzero(prior.noise[: design.observed.size] == 0)
-    exact = design.observed[noise_free]
-    moments.means[exact], moments.variances[exact] = system.columns[noise_free], 0.0
-
-    kriged, residual_variance = moments.means.take(site, axis=0), moments.variances[site]
-    unexplained = basis - kriged[:, 1:]
-    mean = basis @ rough_weights + kriged[:, 0] + unexplained @ weights
-    loading = unexplained @ root
-    variance = residual_variance + np.einsum("ij,ij->i", loading, loading)
-    if not np.isfinite(mean.sum() + variance.sum() + log_likelihood):
-        raise np.linalg.LinAlgError(
-            "The estimate overflowed. Are the covariance and the values in the same units?"
-        )
+    found = estimated(system, prior, moments, site, basis, root, weights)
+    mean, variance = basis @ rough_weights + found.residual, found.variance
+    if not np.isfinite(log_likelihood):
+        raise np.linalg.LinAlgError(_OVERFLOW)
 
     def draw(count: int, rng: np.random.Generator) -> Floats:
         def errors_under(prior: Prior) -> Floats:
@@ -64,22 +56,16 @@ def predict(
             return solver.errors(prior, count, rng)
 
         errors, _ = with_least_noise(errors_under, prior)
-        errors[exact] = 0.0
-        draws = errors.take(site, axis=0) + loading @ rng.standard_normal((len(root), count))
+        errors[found.exact] = 0.0
+        draws = errors.take(site, axis=0) + found.loading @ rng.standard_normal((len(root), count))
         return np.add(draws.T, mean, order="C")
 
     noise = np.maximum(model.noise_variance, prior.floor * prior.scale)
-    sill = np.full(site.size, np.inf)  # Sums count as informed.
-    if prior.covariance.stationary:
-        sill[: problem.target_site.size] = prior.scale
-    else:
-        at_points = design.sites.points[problem.target_site]
-        sill[: problem.target_site.size] = prior.covariance.diagonal(at_points)
     return Result(
         mean=mean,
         std=np.sqrt(variance),
         predictive_std=np.sqrt(variance + np.median(noise)),
-        informed=(residual_variance <= (1 - _LEAST_EXPLAINED) * sill) | system.intrinsic,
+        informed=found.informed,
         log_likelihood=log_likelihood,
         covariance=model.covariance,
         noise_variance=noise if noise.ndim else float(noise),
@@ -89,6 +75,46 @@ def predict(
         dropped=0,
         draw=draw,
     )
+
+
+class Estimated(NamedTuple):
+    residual: Floats  # The mean, less the trend that was taken from the first column.
+    variance: Floats
+    informed: Bools
+    loading: Floats  # Of the trend's standardised errors.
+    exact: Ints  # The sites of data without noise.
+
+
+def estimated(
+    system: System,
+    prior: Prior,
+    moments: Moments,
+    site: Ints,
+    basis: Floats,
+    root: Floats,
+    weights: Floats,
+) -> Estimated:
+    """Add the trend's `weights`, whose covariance has this `root`, to simple kriging at `site`."""
+    design = system.design
+    # Without noise the field at a datum is that datum, whatever the rounding.
+    noise_free = np.flatnonzero(prior.noise[: design.observed.size] == 0)
+    exact = design.observed[noise_free]
+    moments.means[exact], moments.variances[exact] = system.columns[noise_free], 0.0
+
+    kriged, residual_variance = moments.means.take(site, axis=0), moments.variances[site]
+    unexplained = basis - kriged[:, 1:]
+    residual, loading = kriged[:, 0] + unexplained @ weights, unexplained @ root
+    variance = residual_variance + np.einsum("ij,ij->i", loading, loading)
+    if not np.isfinite(residual.sum() + variance.sum()):
+        raise np.linalg.LinAlgError(_OVERFLOW)
+
+    sill, is_point = np.full(site.size, np.inf), site < len(design.sites)  # Sums are informed.
+    if prior.covariance.stationary:
+        sill[is_point] = prior.scale
+    else:
+        sill[is_point] = prior.covariance.diagonal(design.sites.points[site[is_point]])
+    informed = (residual_variance <= (1 - _LEAST_EXPLAINED) * sill) | system.intrinsic
+    return Estimated(residual, variance, informed, loading, exact)
 
 
 def leave_one_out(
