@@ -13,7 +13,7 @@ Box = tuple[Floats, Floats]
 
 _STAND_IN = 0.75  # How far a datum may lie from a missing cell, in that cell's spacings.
 _SURE_REACH, _LEAST_REACH = 3.0, 10.0  # In spacings.
-_GAP_REACH = 25.0  # A squared distance, in units of a point's spacing times a target's depth.
+_GAP_REACH = 40.0  # A squared distance, in units of a point's spacing times a target's depth.
 _BOXES_PER_DEPTH = 8
 
 
@@ -70,15 +70,16 @@ class Grading(NamedTuple):
         sizes: Floats,
         counts: Ints,
         noise: float,
-        variogram: Callable[[Floats], Floats],
+        roughness: Callable[[Floats], Floats],
         correlation: Callable[[Floats], Floats],
         precision: float,
         widening: float,
     ) -> "Grading":
-        """Grade so many points of each spacing. `variogram` and `correlation` take distances.
+        """Grade so many points of each spacing. `roughness` and `correlation` take distances.
 
         Thinning to a spacing leaves noise in the average of a patch as wide as its distance. A
-        point is sure to be kept while that would exceed `precision` times the variogram there.
+        point is sure to be kept while that noise exceeds `precision` times the error of
+        interpolating over that distance, whose variance is the `roughness`.
         """
         coarser = np.cumsum(counts[::-1])[::-1]
         # Close pairs are few. They are kept as far out as the typical point.
@@ -87,7 +88,7 @@ class Grading(NamedTuple):
         distance = spacings * 2.0 ** np.arange(0, 14, 0.125)
         patches = np.exp(np.interp(np.log(distance), np.log(sizes), np.log(coarser)))
         error = noise * patches / coarser[common:, None]
-        matters = error * correlation(distance / 3) ** 2 > precision**2 * variogram(distance)
+        matters = error * correlation(distance / 3) ** 2 > precision**2 * roughness(distance)
         is_felt = correlation(distance / (3 * widening)) > (precision / 3) ** 2
 
         def farthest(lengths: Floats) -> Floats:

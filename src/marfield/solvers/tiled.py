@@ -23,7 +23,8 @@ from marfield.solvers.interface import Design, Moments, Prior
 from marfield.solvers.tree import TreeSolver
 
 _LATTICE_GRAIN = 32  # Cells. Tiles that are cut at its multiples repeat more of their nodes.
-_HALO_PRECISION = 0.9  # As a share of the tolerance.
+_HALO_PRECISION = 0.75  # As a share of the tolerance.
+_OCTAVES = 30  # Of distances, at which the covariance is probed.
 _COARSE = 4  # In typical spacings.
 
 
@@ -36,27 +37,26 @@ def ranked(geometry: Geometry, chosen: Ints) -> Floats:
 
 
 def graded(
-    geometry: Geometry,
-    centre: int,
-    census: tuple[Floats, Ints],
-    prior: Prior,
-    lines: float,
-    tolerance: float,
+    geometry: Geometry, census: tuple[Floats, Ints], prior: Prior, lines: float, tolerance: float
 ) -> Grading:
-    """Grade a census of spacings by the variogram, which is measured from one site outwards."""
-    squares = geometry.squared_distances(centre)
-    ranks = np.unique(np.geomspace(1, squares.size - 1, 200).astype(np.int64))
-    others = np.argsort(squares)[ranks]
-    points = geometry.sites.points
-    sill = prior.covariance.diagonal(points[np.append(others, centre)])
-    cross = prior.covariance(points[[centre]], points[others])[0]
-    distance = np.sqrt(np.append(0.0, squares[others]))
-    rising = np.maximum.accumulate(np.append(0.0, (sill[:-1] + sill[-1]) / 2 - cross))
-    falling = np.maximum.accumulate(np.append(1.0, np.abs(cross) / sill.max())[::-1])[::-1]
+    """Grade a census of spacings by the covariance, as it is between the outermost sites."""
+    coords, points = geometry.coords, geometry.sites.points
+    ends = np.array([coords.argmin(axis=0), coords.argmax(axis=0)])
+    lengths = np.linalg.norm(coords[ends[1]] - coords[ends[0]], axis=1)
+    start, stop = points[ends[:, lengths.argmax()]]
+    shares = 2.0 ** (np.arange(-_OCTAVES * 4, 1) / 4)
+    matrix = prior.covariance(start + np.append(0.0, shares)[:, None] * (stop - start))
+    # The error in a midpoint's value, when it is taken for the mean of the two ends.
+    sill, middle, end = matrix.diagonal(), np.arange(1, shares.size - 3), np.arange(5, len(matrix))
+    bend = sill[middle] + (sill[0] + sill[end]) / 4 + matrix[0, end] / 2
+    bend -= matrix[0, middle] + matrix[middle, end]
+    distance = shares * lengths.max()
+    rising = np.maximum.accumulate(bend.clip(0))
+    falling = np.maximum.accumulate(np.abs(matrix[0, :0:-1]) / sill.max())[::-1]
     return Grading.of(
         *census,
         float(np.median(prior.noise)),
-        lambda h: np.interp(h, distance, rising),
+        lambda h: np.interp(h, distance[:-4], rising),
         lambda h: np.interp(h, distance, falling),
         _HALO_PRECISION * tolerance,
         max(lines / 2.5, 1.0),
@@ -227,10 +227,8 @@ class TiledSolver:
 
     def _graded(self, sites: Ints, prior: Prior) -> tuple[Floats, Grading]:
         spacing = ranked(self._geometry, sites)
-        centre, census = int(sites[sites.size // 2]), np.unique(spacing, return_counts=True)
-        return spacing, graded(
-            self._geometry, centre, census, prior, self._thickness.lines, self._tolerance
-        )
+        census, lines = np.unique(spacing, return_counts=True), self._thickness.lines
+        return spacing, graded(self._geometry, census, prior, lines, self._tolerance)
 
     def likelihood(self, prior: Prior, columns: Floats) -> tuple[Floats, float]:
         return self._tiles.sweep(prior, columns, self._workers, likelihood=True, predict=False)[:2]
