@@ -72,5 +72,9 @@ def write_geotiff(layers: xr.Dataset, path: Path) -> None:
         ) as image:
             image.write(bands)
             image.descriptions = [f"{name} {label}".strip() for name in layers for label in labels]
-            image.units = [str(unit) for unit in np.resize(np.asarray(units), len(bands))]
+            image.units = [
+                "" if str(name).startswith("exceedance") else str(unit)
+                for name in layers
+                for unit in np.resize(np.asarray(units), len(labels))
+            ]
             image.update_tags(**layers.attrs)

@@ -55,7 +55,7 @@ def fill(
 
     Parameters
     ----------
-    raster : array, masked array or DataArray
+    raster : array, masked array, Series or DataArray
         One or two dimensions, or a stack of such layers. NaN is a gap. Lengths are in cells on
         a plain array; on a DataArray, in its coordinates' units, km for lon/lat, days for dates.
     covariance : Covariance or function, optional
@@ -96,7 +96,7 @@ def fill(
     Returns
     -------
     Result, or StackResult for more than one layer
-        Its maps have the raster's shape, and are DataArrays if the raster is one.
+        Its maps have the raster's shape, and are DataArrays or Series if the raster is one.
 
     Examples
     --------

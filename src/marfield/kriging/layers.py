@@ -1,11 +1,12 @@
 """A user's raster as a pile of plain layers on one grid, and the way back."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyproj
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
@@ -50,6 +51,8 @@ class Layers:
         The first of `dims` is time, which is the last coordinate of `grid`.
     level : Grid
         The grid of one time step, or `grid` itself.
+    series : Series or None
+        The input, if it was one, so that results are too.
     """
 
     raster: xr.DataArray
@@ -58,6 +61,7 @@ class Layers:
     labelled: bool
     time: bool
     level: Grid
+    series: Any = None
 
     @classmethod
     def of(
@@ -69,6 +73,8 @@ class Layers:
         """Check a raster, and find its grid. `dims` and `time` are names or axis numbers."""
         if isinstance(raster, xr.Dataset):
             raise ValueError(f"Pass one variable of the Dataset: {', '.join(map(str, raster))}.")
+        if isinstance(raster, pd.Series):
+            return replace(cls.of(_along_index(raster), dims, time), series=raster)
         labelled = isinstance(raster, xr.DataArray)
         array = raster if isinstance(raster, xr.DataArray) else xr.DataArray(_unmasked(raster))
         check_quantity(array)
@@ -137,6 +143,8 @@ class Layers:
     def like_input(self, piled: NDArray[Any], name: str) -> Any:
         """Undo `pile`, and restore a DataArray's coordinates and units but not its packing."""
         values = self.unpile(piled)
+        if self.series is not None:
+            return labelled_like(self.series, values, name)
         return labelled_like(self.raster, values, name) if self.labelled else values
 
     @property
@@ -183,6 +191,19 @@ class Layers:
 def level_through_time(level: Grid, times: Floats) -> Grid:
     """Stack a grid along a first axis, which is the last coordinate."""
     return Grid((times, *level.axes), (*(axis + 1 for axis in level.order), 0), level.geographic)
+
+
+def _along_index(series: pd.Series) -> xr.DataArray:
+    """An index of dates or numbers gives the positions. Any other merely labels the steps."""
+    index, dim = series.index, str(series.index.name or "index")
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if getattr(index, "tz", None) is not None:
+        index = index.tz_convert(None)
+    coords = {dim: index.to_numpy()} if index.dtype.kind in "iufmM" else {}
+    is_real = series.dtype.kind in "iuf"
+    values = series.to_numpy(np.float64, na_value=np.nan) if is_real else series.to_numpy()
+    return xr.DataArray(values, coords, (dim,), series.name)
 
 
 def _unmasked(values: ArrayLike | xr.DataArray) -> NDArray[Any]:

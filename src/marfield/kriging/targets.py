@@ -175,8 +175,8 @@ def _cells(
 
 
 def _moments(given: Any, data: PointData, rows: int | None) -> Floats:
-    if data.has_dates and np.asarray(given).dtype.kind == "U":
-        given = np.asarray(given, dtype="datetime64[ms]")
+    if data.has_dates and np.size(given) and isinstance(np.ravel(given)[0], str):
+        given = np.asarray(given, dtype=str).astype("datetime64[ms]")
     if is_time(given) != data.has_dates:
         raise ValueError("The times of the data and the targets must both be dates or numbers.")
     return matrix_of(np.ravel(given), "at_times", "targets", rows)[:, 0]
