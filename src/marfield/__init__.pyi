@@ -16,10 +16,16 @@ from .files.model_file import save_model as save_model
 from .files.report import save_report as save_report
 from .graph.model import GraphModel as GraphModel
 from .graph.selection import fit_graph as fit_graph
+from .kriging.areas.kinds import Blocks as Blocks
+from .kriging.areas.kinds import Functionals as Functionals
+from .kriging.areas.kinds import Shapes as Shapes
 from .kriging.checks.approximation import Approximation as Approximation
 from .kriging.checks.validation import Validation as Validation
 from .kriging.checks.variogram import Variogram as Variogram
 from .kriging.fill import fill as fill
+from .kriging.fusion.fuse import fuse as fuse
+from .kriging.fusion.result import FusedResult as FusedResult
+from .kriging.fusion.source import Source as Source
 from .kriging.krige import krige as krige
 from .kriging.model import KrigingModel as KrigingModel
 from .kriging.realize import realize as realize

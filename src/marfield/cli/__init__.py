@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from marfield._core.errors import ConvergenceError
-from marfield.cli import demo, fill, gallery, krige, solve
+from marfield.cli import demo, fill, fuse, gallery, krige, solve
 
 app = typer.Typer(
     add_completion=False,
@@ -22,6 +22,7 @@ app = typer.Typer(
 for command in (
     fill.fill,
     krige.krige,
+    fuse.fuse,
     solve.solve,
     gallery.gallery,
     demo.demo,

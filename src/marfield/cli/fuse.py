@@ -1,0 +1,164 @@
+"""``marfield fuse``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from marfield.cli import options
+from marfield.cli.groups import with_groups
+from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
+
+Block = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE[,SIZE]",
+        help="Estimate the average over a block of this size around each target.",
+    ),
+]
+
+
+@with_groups
+def fuse(
+    points: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE", help="Values at points: a table, or GeoJSON points."),
+    ] = None,
+    raster: Annotated[
+        list[str] | None,
+        Option(metavar="SOURCE", help="A fine raster, whose cells are the field itself."),
+    ] = None,
+    averages: Annotated[
+        list[str] | None,
+        Option(
+            metavar="SOURCE",
+            help="Averages: over the cells of a coarse raster, over GeoJSON polygons or lines, "
+            "or over blocks around the rows of a table.",
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="A .nc, .tif or .asc raster, a table, or GeoJSON. Left out, CSV is printed.",
+        ),
+    ] = None,
+    at: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Estimate at a table's rows, or over GeoJSON shapes."),
+    ] = None,
+    like: Annotated[
+        str | None,
+        Option(metavar="RASTER", help="Estimate on the cells of FILE or FILE:VARIABLE."),
+    ] = None,
+    spacing: Annotated[
+        str | None, Option(metavar="STEP[,STEP]", help="Estimate on a grid with this step.")
+    ] = None,
+    block: Block = None,
+    at_coords: Annotated[
+        str | None, Option(metavar="X,Y", help="The coordinate columns of --at.")
+    ] = None,
+    covariate: Annotated[
+        list[str] | None,
+        Option(metavar="RASTER", help="Add a raster to the trend. May be repeated."),
+    ] = None,
+    mask: Annotated[
+        str | None,
+        Option(
+            metavar="RASTER", help="Exclude the cells where this is not zero, from averages too."
+        ),
+    ] = None,
+    geographic: Annotated[
+        bool | None,
+        Option(
+            "--geographic/--planar",
+            help="Whether coordinates are longitude and latitude. The files decide if left out.",
+        ),
+    ] = None,
+    crs: Annotated[
+        str | None,
+        Option(metavar="CODE", help="The reference system of all inputs, such as EPSG:28992."),
+    ] = None,
+    nodata: options.Nodata = None,
+    separator: Annotated[
+        str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
+    ] = None,
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
+    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text tables.")] = "utf-8",
+    *,
+    model: options.ModelOptions,
+    products: options.Products,
+) -> None:
+    """Estimate one field from points, rasters and averages.
+
+    Each kind of SOURCE may be repeated. Write one as FILE[:NAME], where NAME is a column, a
+    variable or a property, and add settings after commas:
+
+    \b
+      noise=NUMBER|NAME  the noise variance, which is otherwise fitted
+      bias               estimate by how much this source reads too high
+      crs=CODE           its reference system
+      nodata=NUMBER      a value that means missing
+      coords=X,Y  block=SIZE[,SIZE]  sheet=NAME    for tables
+
+    Writes mean, std and predictive_std: by default on the finest raster's cells. --transform and
+    --local-variance do not apply, since they would change what an average is.
+    """
+    import numpy as np
+    import pandas as pd
+
+    from marfield.cli import inputs
+    from marfield.cli.features import outputs_for
+    from marfield.cli.sources import Reader, Request, table_targets
+    from marfield.files.table import Dialect
+    from marfield.kriging.fusion.fuse import Fusion
+
+    kinds = {"--raster": raster, "--points": points, "--averages": averages}
+    requests = [Request.of(kind, text) for kind, texts in kinds.items() for text in texts or ()]
+    if not requests:
+        raise ValueError("Give at least one source: --points, --raster or --averages.")
+    if sum(option is not None for option in (at, like, spacing)) > 1:
+        raise ValueError("Give only one of --at, --like and --spacing.")
+    dialect = Dialect(
+        separator=separator, decimal=decimal, encoding=encoding, nodata=tuple(nodata or ())
+    )
+    choices = model.arguments()
+    reader = Reader(dialect, inputs.parse_crs(crs), geographic, model.inputs)
+    sources = reader.sources(requests)
+    rows = None if at is None else table_targets(at, inputs.names(at_coords), sources, reader)
+    outputs = outputs_for(output, products, rows)
+    fusion = Fusion.of(
+        sources,
+        rows.at if rows else reader.raster(like, any_variable=True) if like else None,
+        covariates=[reader.raster(name) for name in covariate or ()],
+        mask=None if mask is None else reader.raster(mask),
+        spacing=inputs.numbers(spacing, "--spacing"),
+        block=inputs.numbers(block, "--block"),
+        geographic=True if rows and rows.positions.geographic else geographic,
+        crs=reader.crs,
+        **choices,
+    )
+    targets = fusion.assembly.setting.targets
+    outputs.check(reader.paths, len(targets.points) if rows else targets.template)
+    with progress_bar(products.quiet) as progress:
+        result = fusion.result(progress)
+
+    on_sphere = result.space and result.space.geographic
+    notes = [f"Source {fit}." for fit in result.sources]
+    notes.append(
+        f"Estimated at {counted(int(np.isfinite(result.mean).sum()), 'target')}, "
+        f"{'in longitude and latitude, with lengths in km' if on_sphere else 'on a plane'}."
+    )
+    models = [*model_lines(result), *notes[:-1]]
+    written = outputs.write(
+        result,
+        models,
+        notes,
+        target_rows=rows.frame() if rows else None,
+        data_rows=pd.DataFrame(fusion.assembly.point_columns()) if products.residuals else None,
+    )
+    for source in sources:
+        warn_of_sentinel(source.values)
+    say(*models, notes[-1], *written, quiet=products.quiet)

@@ -1,0 +1,1 @@
+"""Averages over blocks, polygons and lines, as weighted sums of the field at points."""
