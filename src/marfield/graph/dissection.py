@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marfield._core.arrays import Floats, Ints
+from marfield._core.arrays import Ints
 from marfield._core.jit import helper, kernel
 from marfield.graph.fronts import Fronts, SeparatorTree
 from marfield.graph.model import GraphModel
-from marfield.graph.pattern import Index, Matrix, Rows, entry_rows
+from marfield.graph.pattern import Index, Matrix, Rows, entries_in, entry_rows
 from marfield.graph.supernodes import group_variables
 
 Keys = NDArray[np.int32]
@@ -18,7 +18,7 @@ Keys = NDArray[np.int32]
 _LEAF = 32
 _ONE_FRONT = 128  # Up to this many variables, a dense factor is the quickest.
 _METIS_COST = 1e6  # Operations per variable, past which METIS may repay its own time.
-_SAMPLED_ROWS = 500
+_SAMPLED_ROWS = 60
 
 
 def dissect(model: GraphModel) -> Fronts:
@@ -78,13 +78,12 @@ def _thinnest_directions(matrix: Matrix, cells: Ints) -> Ints:
         normals = np.array(
             [n for n in itertools.product((0, 1, -1), repeat=axes) if n > (0,) * axes]
         )
-    sampled = np.random.default_rng(0).integers(matrix.shape[0], size=_SAMPLED_ROWS)
-    edges = matrix[sampled].tocoo()
-    reach = np.zeros((_SAMPLED_ROWS, len(normals)))
-    np.maximum.at(
-        reach, edges.row, (normals @ (cells[:, edges.col] - cells[:, sampled[edges.row]])).T
-    )
-    thickness: Floats = np.quantile(reach, 0.6, axis=0) / np.linalg.norm(normals, axis=1)
+    # Multiples of the golden ratio spread evenly, whatever the grid's sides.
+    sampled = (np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1 * matrix.shape[0]).astype(np.int64)
+    row, column, _ = entries_in(matrix, sampled)
+    reach = np.zeros((_SAMPLED_ROWS, len(normals)), dtype=np.int64)
+    np.maximum.at(reach, row, (normals @ (cells[:, column] - cells[:, sampled[row]])).T)
+    thickness = np.sort(reach, axis=0)[2 * _SAMPLED_ROWS // 3] / np.linalg.norm(normals, axis=1)
     spanning = (normals[thickness <= limit * 1.01] for limit in np.sort(thickness))
     return np.asarray(next(each for each in spanning if np.linalg.matrix_rank(each) == axes))
 
@@ -137,6 +136,43 @@ def _best_cut(keys: Keys, order: Index, region: Ints, counts: Keys) -> tuple[int
     return best_side, best_cut
 
 
+@helper
+def _middle_cut(region: Ints) -> tuple[int, int]:
+    """Halve the region's bounds along their longest direction."""
+    side = 0
+    for other in range(1, (region.size - 3) // 2):
+        if (
+            region[4 + 2 * other] - region[3 + 2 * other]
+            > region[4 + 2 * side] - region[3 + 2 * side]
+        ):
+            side = other
+    return side, (region[3 + 2 * side] + region[4 + 2 * side] + 1) // 2
+
+
+@helper
+def _partition(
+    keys: Keys, side: int, cut: int, order: Index, start: int, stop: int, spare: Index
+) -> tuple[int, int]:
+    """Arrange a region as left part, right part, separator. Return where the first two end."""
+    left, right, middle = start, start, stop
+    for index in range(start, stop):
+        node = order[np.uint32(index)]
+        if keys[node, side, 0] >= cut:
+            spare[np.uint32(right)] = node
+            right += 1
+        elif keys[node, side, 1] >= cut:
+            middle -= 1
+            spare[np.uint32(middle)] = node
+        else:
+            order[np.uint32(left)] = node
+            left += 1
+    for index in range(right - start):
+        order[np.uint32(left + index)] = spare[np.uint32(start + index)]
+    for index in range(middle, stop):
+        order[index] = spare[stop - 1 - (index - middle)]
+    return left, middle
+
+
 @kernel
 def _bisect(
     keys: Keys,
@@ -148,7 +184,7 @@ def _bisect(
     own: Ints,
     parent: Ints,
 ) -> int:
-    """Cut regions in turn, leaving each as left part, right part, separator. Count the fronts.
+    """Cut regions in turn, and count the fronts.
 
     `regions` is a stack of (start, stop, parent, then the bounds along each direction).
     """
@@ -156,28 +192,19 @@ def _bisect(
     while depth >= 0:
         region = regions[depth]
         start, stop, parent[count] = region[0], region[1], region[2]
-        side, cut = _best_cut(keys, order, region, counts) if stop - start > leaf else (-1, 0)
+        size, side, cut, left, middle = stop - start, -1, 0, start, start
+        if leaf < size < order.size // 16:  # Among small regions, any even cut will do.
+            side, cut = _middle_cut(region)
+            left, middle = _partition(keys, side, cut, order, start, stop, spare)
+        if size > leaf and 4 * min(left - start, middle - left) < size:
+            side, cut = _best_cut(keys, order, region, counts)
+            if side >= 0:
+                left, middle = _partition(keys, side, cut, order, start, stop, spare)
         if side < 0:
-            own[count] = stop - start
+            own[count] = size
             depth -= 1
         else:
-            left, right, middle = start, start, stop
-            for index in range(start, stop):
-                node = order[np.uint32(index)]
-                if keys[node, side, 0] >= cut:
-                    spare[np.uint32(right)] = node
-                    right += 1
-                elif keys[node, side, 1] >= cut:
-                    middle -= 1
-                    spare[np.uint32(middle)] = node
-                else:
-                    order[np.uint32(left)] = node
-                    left += 1
             own[count] = stop - middle
-            for index in range(right - start):
-                order[np.uint32(left + index)] = spare[np.uint32(start + index)]
-            for index in range(middle, stop):
-                order[index] = spare[stop - 1 - (index - middle)]
             depth += 1
             for index in range(region.size):
                 regions[depth, index] = region[index]

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from marfield._core.arrays import Floats, read_only
+from marfield._core.arrays import Floats, Ints, ranges, read_only
 
 Matrix = Any  # A SciPy ``csr_array`` with sorted rows and no repeated entries.
 Index = NDArray[np.uint32]  # Unsigned, so that kernels need not test for negative indices.
@@ -50,6 +50,14 @@ class Edges(NamedTuple):
 def entry_rows(matrix: Matrix) -> NDArray[np.int32]:
     """Return the row of each stored entry."""
     return np.repeat(np.arange(matrix.shape[0], dtype=np.int32), np.diff(matrix.indptr))
+
+
+def entries_in(matrix: Matrix, rows: Ints) -> tuple[Ints, Ints, Floats]:
+    """Return the entries of some rows, as (place among `rows`, column, value)."""
+    start = matrix.indptr[rows]
+    counts = matrix.indptr[rows + 1] - start
+    entry = ranges(start, counts)
+    return np.repeat(np.arange(rows.size), counts), matrix.indices[entry], matrix.data[entry]
 
 
 def with_values(matrix: Matrix, values: NDArray[Any]) -> Matrix:

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from marfield._core.arrays import Bools, Floats, Ints, ranges
+from marfield._core.arrays import Bools, Floats, Ints
 from marfield._core.errors import ConvergenceError
 from marfield._core.threads import blas_threads, run_all
 from marfield.graph.dissection import metis_graph
-from marfield.graph.pattern import entry_rows, with_values
+from marfield.graph.pattern import entries_in, entry_rows, with_values
 from marfield.graph.selection import fit_precision
 from marfield.solvers.graph.iteration import (
     Method,
@@ -119,13 +119,13 @@ class Cavity(Method):
 
     def _open_cavity(self, region: _Region) -> None:
         parts = [child.cavity for child in region.children] or [self._whole(region)]
-        row, column, _ = self._entries(np.arange(region.start, region.stop))
+        row, column, _ = entries_in(self.J, np.arange(region.start, region.stop))
         rim = region.start + row[(column < region.start) | (column >= region.stop)]
         region.cavity = self._reduce(parts, rim)
 
     def _spread_blanket(self, region: _Region) -> None:
         if region.parent is not None:
-            neighbours = self._entries(region.cavity.variables)[1]
+            neighbours = entries_in(self.J, region.cavity.variables)[1]
             parts = [region.parent.blanket, region.sibling().cavity]
             region.blanket = self._reduce(parts, neighbours)
         if not region.children:
@@ -136,19 +136,8 @@ class Cavity(Method):
         variables = np.arange(region.start, region.stop)
         return _Rim(variables, self._among(variables), np.empty(0))
 
-    def _entries(self, variables: Ints) -> tuple[Ints, Ints, Floats]:
-        """Return the entries in some rows of J. Rows count within `variables`."""
-        start = self.J.indptr[variables]
-        counts = self.J.indptr[variables + 1] - start
-        entry = ranges(start, counts)
-        return (
-            np.repeat(np.arange(variables.size), counts),
-            self.J.indices[entry],
-            self.J.data[entry],
-        )
-
     def _among(self, variables: Ints) -> Floats:
-        row, column, value = self._entries(variables)
+        row, column, value = entries_in(self.J, variables)
         order, block = np.argsort(variables), np.zeros((variables.size,) * 2)
         place = order[np.searchsorted(variables[order], column) % max(variables.size, 1)]
         found = variables[place] == column

@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from marfield._core.arrays import Floats, Ints, ranges
+from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import ConvergenceError
 from marfield._core.jit import kernel
-from marfield.graph.pattern import Matrix, Rows
+from marfield.graph.pattern import Matrix, Rows, entries_in
 
 BlockSolve = Callable[[Matrix, Ints, Floats], Floats]
 
@@ -44,9 +44,7 @@ class BlockRelaxer:
 
     def relax(self, block: Ints, x: Floats, residual: Floats, solve: BlockSolve) -> Ints:
         """Update `x` and `residual`. Return the variables whose residuals changed."""
-        counts = self.J.indptr[block + 1] - self.J.indptr[block]
-        entry, row = ranges(self.J.indptr[block], counts), np.repeat(np.arange(block.size), counts)
-        column, value = self.J.indices[entry], self.J.data[entry]
+        row, column, value = entries_in(self.J, block)
         value[column == block[row]] = self.diagonal[block]
         self.place[block] = np.arange(1, block.size + 1)
         place = self.place[column] - 1

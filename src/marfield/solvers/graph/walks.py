@@ -8,11 +8,11 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 
-from marfield._core.arrays import Floats, Ints, ranges
+from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import ConvergenceError
 from marfield._core.memory import require_memory
 from marfield.graph.model import GraphModel
-from marfield.graph.pattern import Matrix, with_values
+from marfield.graph.pattern import Matrix, entries_in, with_values
 from marfield.solvers.graph.belief import BeliefPropagation
 from marfield.solvers.graph.iteration import Stopping, check_count
 from marfield.solvers.graph.system import System
@@ -93,8 +93,7 @@ def computation_tree(model: GraphModel, node: int, depth: int) -> tuple[GraphMod
             raise ValueError(
                 f"The tree is too large. From this node, depth can be {level} at most."
             )
-        tip = np.repeat(np.arange(tips.size), degree)
-        onward = graph.indices[ranges(graph.indptr[tips], degree)]
+        tip, onward, _ = entries_in(graph, tips)
         new = (onward != tips[tip]) & (onward != came_from[tip])
         if not new.any():
             break
