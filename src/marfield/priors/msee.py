@@ -15,7 +15,7 @@ from marfield.priors.correlation import ROUNDING_LIMIT, not_a_covariance, standa
 from marfield.priors.nesting import Nesting, halving_tree, listed_tree
 from marfield.priors.states import EPSILON, Nodes, assemble, best_predictors
 from marfield.tree.layout import Blocks
-from marfield.tree.model import TreeModel
+from marfield.tree.model import TreeModel, whole_number
 
 _BATCH_ENTRIES = 2**18
 
@@ -67,7 +67,7 @@ def realize_matrix(
     if tolerance is not None and not 0 <= tolerance < np.inf:
         raise ValueError(f"tolerance must be finite and not negative; got {tolerance}.")
     if max_state_dim is not None:
-        _check_count(max_state_dim, "max_state_dim")
+        whole_number("max_state_dim", max_state_dim)
     correlation, std = standardise(matrix)
     tree = _choose_tree(std.size, leaf_size, shape, partition)
     ordered = correlation
@@ -88,11 +88,6 @@ def realize_matrix(
         cutoff /= 30
 
 
-def _check_count(value: int, name: str) -> None:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a whole number, at least 1; got {value!r}.")
-
-
 def _choose_tree(
     size: int, leaf_size: int, shape: Sequence[int] | None, partition: Sequence[Any] | None
 ) -> Nesting:
@@ -100,10 +95,10 @@ def _choose_tree(
         if shape is not None:
             raise ValueError("Give shape or partition, not both.")
         return listed_tree(partition, size)
-    _check_count(leaf_size, "leaf_size")
+    whole_number("leaf_size", leaf_size)
     sides = [size] if shape is None else np.atleast_1d(shape).tolist()
     for side in sides:
-        _check_count(side, "Each side of shape")
+        whole_number("Each side of shape", side)
     if np.prod(sides) != size:
         raise ValueError(f"shape {shape} does not have the matrix's {size} entries.")
     return halving_tree(sides, leaf_size)

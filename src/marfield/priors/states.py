@@ -54,16 +54,24 @@ class Nodes(NamedTuple):
     gains: Blocks
 
 
-def assemble(nodes: Nodes, field_node: Ints, field_position: Ints) -> TreeModel:
-    """Make the model whose field lies at the given positions in the given nodes' states."""
+def assemble(
+    nodes: Nodes, field_node: Ints, field_position: Ints, kept_position: Ints | None = None
+) -> TreeModel:
+    """Make the model whose field lies at the given positions in the given nodes' states.
+
+    With `kept_position`, each node's run is of that list, which points into the parent's state.
+    """
     place = postorder(nodes.parent)
-    order = np.argsort(place)
+    order = np.empty_like(place)
+    order[place] = np.arange(place.size)
+    kept = nodes.kept[order]
+    runs = ranges(nodes.kept_from[order], kept)
     layout = make_layout(
         np.append(place, -1)[nodes.parent[order]],
         nodes.size[order],
         nodes.noise[order],
-        nodes.kept[order],
-        ranges(nodes.kept_from[order], nodes.kept[order]),
+        kept,
+        runs if kept_position is None else kept_position[runs],
     )
     dynamics = Dynamics(layout, Blocks(nodes.gains.entries, nodes.gains.start[order]))
     return TreeModel(dynamics, layout.own_start[place[field_node]] + field_position, place)

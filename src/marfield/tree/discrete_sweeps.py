@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield._core.jit import helper, kernel
@@ -178,7 +179,7 @@ def best_states(plan: Plan, score: Floats, out: Ints, total: Floats) -> None:
 
 
 @kernel
-def indicate(seen: Ints, nodes: Ints, start: int, belief: Floats) -> None:
+def indicate(seen: NDArray[np.int32], nodes: Ints, start: int, belief: Floats) -> None:
     """Write the likelihoods of states that were seen, of shape (columns, samples), from `start`."""
     _, states, lanes = belief.shape
     for column in range(nodes.size):

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from marfield._core.arrays import Floats, Ints, Seed, finite, offsets, ranges, read_only
-from marfield.tree.factor import Dynamics, factorize
+from marfield.tree.factor import Dynamics
 from marfield.tree.layout import Blocks, make_layout, postorder
+from marfield.tree.scalar import AnyFactor, factor_of
 
 MOST_DENSE_ENTRIES = 20_000**2
 
@@ -80,7 +83,7 @@ class TreeModel:
             d, b = size[nodes[0]], kept[nodes[0]]
             noise = q[q_start[nodes, None] + np.arange(d * d)].reshape(nodes.size, d, d)
             transition = a[a_start[nodes, None] + np.arange(d * b)].reshape(nodes.size, d, b)
-            gain = np.concatenate([_square_roots(noise, nodes), transition], axis=2)
+            gain = np.concatenate([square_roots(noise, nodes), transition], axis=2)
             where = gains.start[nodes, None] + np.arange(d * (d + b))
             gains.entries[where] = gain.reshape(where.shape)
 
@@ -115,21 +118,11 @@ class TreeModel:
 
     def covariance(self) -> Floats:
         """Return the field's covariance as a dense matrix. For small models."""
-        variables = int(self.dynamics.layout.own_start[-1])
-        if self.size**2 > MOST_DENSE_ENTRIES:
-            raise ValueError(f"A field of {self.size:,} entries is too large for a dense matrix.")
-        factor = factorize(self.dynamics)
-        dense = np.empty((self.size, self.size))
-        for start in range(0, self.size, 256):
-            columns = self.field[start : start + 256]
-            unit = np.zeros((variables, columns.size))
-            unit[columns, np.arange(columns.size)] = 1.0
-            dense[start : start + 256] = factor.solve(unit)[0][self.field].T
-        return (dense + dense.T) / 2
+        return field_covariance(self, factor_of(self.dynamics))
 
     def sample(self, n: int, rng: Seed = None, *, workers: int | None = None) -> Floats:
         """Draw the field from the prior, with shape (n, size)."""
-        factor = factorize(self.dynamics, workers=workers)
+        factor = factor_of(self.dynamics, workers=workers)
         return factor.errors(checked_count(n), np.random.default_rng(rng))[self.field].T
 
     def __repr__(self) -> str:
@@ -139,10 +132,40 @@ class TreeModel:
         )
 
 
+def field_covariance(model: TreeModel, factor: AnyFactor) -> Floats:
+    """Return the dense covariance that a factor of the model gives its field."""
+    if model.size**2 > MOST_DENSE_ENTRIES:
+        raise ValueError(f"A field of {model.size:,} entries is too large for a dense matrix.")
+    dense = np.empty((model.size, model.size))
+    for start in range(0, model.size, 256):
+        columns = model.field[start : start + 256]
+        unit = np.zeros((model.dynamics.layout.own_start[-1], columns.size))
+        unit[columns, np.arange(columns.size)] = 1.0
+        dense[start : start + 256] = factor.solve(unit)[0][model.field].T
+    return (dense + dense.T) / 2
+
+
+def on_variables(model: TreeModel, weights: Any) -> Any:
+    """Turn rows of weights on the field, dense or sparse, into sparse rows on the variables."""
+    rows = sparse.csr_array(weights if sparse.issparse(weights) else np.atleast_2d(weights))
+    if rows.ndim != 2 or rows.shape[1] != model.size or rows.shape[0] == 0:
+        raise ValueError(f"weights must have shape (m, {model.size}); got {rows.shape}.")
+    shape = (rows.shape[0], model.dynamics.layout.own_start[-1])
+    entries = finite(rows.data, "weights"), model.field[rows.indices], rows.indptr.copy()
+    moved = sparse.csr_array(entries, shape)
+    moved.sum_duplicates()
+    moved.eliminate_zeros()
+    return moved
+
+
+def whole_number(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    return int(value)
+
+
 def checked_count(n: int) -> int:
-    if not isinstance(n, int | np.integer) or n < 1:
-        raise ValueError(f"The number of samples must be a whole number, at least 1; got {n!r}.")
-    return int(n)
+    return whole_number("The number of samples", n)
 
 
 def checked_indices(indices: ArrayLike, size: int, name: str) -> Ints:
@@ -168,7 +191,7 @@ def _flatten(matrices: object, name: str, count: int) -> tuple[Floats, Ints, Int
     return finite(entries, name), offsets(shapes.prod(axis=1)), shapes.T
 
 
-def _square_roots(noise: Floats, nodes: Ints) -> Floats:
+def square_roots(noise: Floats, nodes: Ints) -> Floats:
     """Return B with ``B B' = Q`` for a stack of Q, whose variables may have any units."""
     diagonal = np.abs(np.diagonal(noise, axis1=1, axis2=2))
     # A variance at rounding level sets no scale, or its rounding errors would be magnified.

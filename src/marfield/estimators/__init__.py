@@ -1,0 +1,1 @@
+"""Whole jobs done with tree models: flow, roughness, groundwater, textures and denoising."""
