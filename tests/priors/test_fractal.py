@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from oracle import brownian
 from scipy import ndimage
 
 import marfield as mf
-from oracle import brownian
 
 
 @pytest.mark.parametrize("shape", [(16,), (11,), (8, 8), (3, 10), (2, 3, 5)])

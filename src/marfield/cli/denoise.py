@@ -123,8 +123,8 @@ def _raster(
     import xarray as xr
 
     from marfield.files import rasters
-    from marfield.files.labels import layer_labels
     from marfield.files.paths import check_writable, staged
+    from marfield.kriging.labels import layer_labels
     from marfield.kriging.layers import Layers
 
     if output.suffix.lower() not in rasters.RASTER_SUFFIXES:

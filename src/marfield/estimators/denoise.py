@@ -109,7 +109,7 @@ def denoise(
     mixing = fft.dct(np.eye(len(channels)), norm="ortho", axis=0)
     filled = np.stack([_bridged(*pair) for pair in zip(channels, gaps, strict=True)])
     planes = np.tensordot(mixing / np.sqrt(noise), filled, 1)
-    fits = [_Shrinker(plane, gaps.any(axis=0), basis, levels, states, workers) for plane in planes]
+    fits = [_Shrinker(plane, gaps.max(axis=0), basis, levels, states, workers) for plane in planes]
 
     def restored(weights: Floats, results: list[Floats]) -> Floats:
         mixed = np.where(gaps, np.nan, np.tensordot(weights.T, np.stack(results), 1))
@@ -218,4 +218,4 @@ class _Shrinker:
         model = self._models[key]
         wiener = (1 - 1 / model.variances)[model.group, None] ** np.c_[1 : powers + 1]
         chances = np.moveaxis(model.marginals(band.T, workers=1), 0, 2)
-        return np.moveaxis(wiener @ chances, 1, 0)
+        return np.asarray(wiener @ chances).swapaxes(0, 1)

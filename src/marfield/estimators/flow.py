@@ -11,9 +11,9 @@ from scipy import ndimage, optimize, sparse
 from marfield._core.arrays import Floats
 from marfield._core.threads import run_all
 from marfield.priors.builder import as_raster, depth_of
-from marfield.tree.model import whole_number
 from marfield.priors.fractal import Fractal
 from marfield.priors.overlap import shift_corners
+from marfield.tree.model import whole_number
 from marfield.tree.observations import Observations
 from marfield.tree.posterior import Posterior, condition
 
@@ -211,7 +211,8 @@ class _Trees:
     def cropped(self, fields: list[Floats]) -> Floats:
         """Return each tree's field on the image, with shape (trees, 2, rows, columns)."""
         pairs = zip(fields, self._windows, strict=True)
-        return np.moveaxis([field.reshape(*self._shape, 2)[cut] for field, cut in pairs], 3, 1)
+        stack = np.stack([field.reshape(*self._shape, 2)[cut] for field, cut in pairs])
+        return np.moveaxis(stack, 3, 1)
 
     def with_fitted_gain(self, prior: Fractal, measured: _Measured) -> Fractal:
         def cost(log_gain: float) -> float:

@@ -130,7 +130,7 @@ def estimate_conductivity(
         raise ValueError("A head is measured in a cell that is not active.")
     points = points._replace(values=points.values - level.ravel()[points.cells])
 
-    # The field is always the prior covariance times `dual`, so the prior's penalty is their product.
+    # The field is the prior covariance times `dual`, so the prior's penalty is their product.
     field, dual = np.zeros((2, size))
     flow = aquifer.flow(level)
     cost = points.misfit(field) + wells.misfit(flow.head)

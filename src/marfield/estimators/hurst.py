@@ -37,7 +37,7 @@ class HurstEstimate:
 class _Details(NamedTuple):
     """Classes of details with the same weights, which have unit length."""
 
-    count: Floats
+    members: Floats
     squares: Floats  # Summed.
     shape: Floats  # (classes, knots): the variance under unit fBm, over 1 - H.
     kind: Ints  # The class of each single detail,
@@ -80,14 +80,14 @@ def hurst(
     if len(scales) < 3 or sum(part.kind.size for part in parts) < _LEAST_DETAILS:
         raise ValueError("There are too few data to estimate a Hurst exponent.")
     details = _Details._make(map(np.concatenate, zip(*parts, strict=True)))
-    first = offsets([part.count.size for part in parts])[:-1]
+    first = offsets([part.members.size for part in parts])[:-1]
     details.kind[:] += first.repeat([part.kind.size for part in parts])
     unit = np.sum(details.squares / details.shape[:, _KNOTS.size // 2]) / details.kind.size
     if not unit > 1e-28 * np.nanmax(values**2):
         raise ValueError("The data lie on a straight line, so they have no Hurst exponent.")
     details = details._replace(squares=details.squares / unit, square=details.square / unit)
-    noise = None if noise_variance is None else noise_variance / unit
-    exponent, error, variance, noise = _maximise(details, noise)
+    known = None if noise_variance is None else float(noise_variance / unit)
+    exponent, error, variance, noise = _maximise(details, known)
     fitted = float(max(noise, 0.0) * unit) if noise_variance is None else noise_variance
     return HurstEstimate(exponent, error, float(variance * unit), fitted)
 
@@ -122,11 +122,11 @@ def _details(values: Floats, regions: Ints, axis: int, block: int) -> _Details:
     lags = np.minimum(np.arange(length), length - np.arange(length))
     spectra = fft.rfft(lags ** (_KNOTS[:, None] + 1)).real / (_KNOTS[:, None] - 1)
     spectra[:, 1 : (length + 1) // 2] *= 2
-    used = weights.any(axis=1)
+    used = np.count_nonzero(weights, axis=1) > 0
     shape = np.abs(fft.rfft(weights[used], length)) ** 2 @ spectra.T / length
     kept = used[kind]
     kind, square = (np.cumsum(used) - 1)[kind[kept]], details[kept] ** 2
-    count, squares = np.bincount(kind) * 1.0, np.bincount(kind, square)
+    count, squares = (np.bincount(kind, w).astype(np.float64) for w in (None, square))
     return _Details(count, squares, shape, kind, square, region[kept])
 
 
@@ -141,7 +141,7 @@ def _weights(seen: Bools, block: int) -> Floats:
     weights -= slope[:, None] * ramp
     length = np.linalg.norm(weights, axis=1, keepdims=True)
     # A window that lacks a whole block would only repeat the details of finer scales.
-    whole = seen.reshape(-1, 3, block).any(axis=2).all(axis=1, keepdims=True)
+    whole = seen.reshape(-1, 3, block).max(axis=2).min(axis=1, keepdims=True)
     return np.asarray(weights * whole / length.clip(1e-9))
 
 
@@ -150,7 +150,7 @@ def _maximise(details: _Details, known_noise: float | None) -> tuple[float, floa
 
     A fitted noise may go below zero. Stopping it there would bias H upwards on clean data.
     """
-    count, mean_square = details.count, details.squares / details.count
+    count, mean_square = details.members, details.squares / details.members
     series = np.log(details.shape) @ np.linalg.inv(chebyshev.chebvander(_KNOTS, _KNOTS.size - 1)).T
     slopes = 2 * chebyshev.chebder(series, axis=1)
     start = np.array([1.0, 0.0 if known_noise is None else known_noise])

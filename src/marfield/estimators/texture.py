@@ -102,7 +102,7 @@ class Textures:
         count = len(self.labels)
         odds = np.full(count, 1 / count) if prior is None else np.asarray(prior, dtype=np.float64)
         if odds.shape != (count,) or (odds < 0).any() or not abs(odds.sum() - 1) <= 1e-6:
-            raise ValueError(f"prior must be {count} probabilities that sum to one; got {prior}.")
+            raise ValueError(f"prior must be {count} probabilities that sum to one; got {odds}.")
         scores = self.log_likelihoods(patches, noise_variance, workers=workers)
         return np.asarray(special.softmax(scores + special.xlogy(1, odds), axis=-1))
 
@@ -120,7 +120,7 @@ class Textures:
 
 
 def _images(given: Any, label: Hashable) -> list[Floats]:
-    several = np.iterable(given) and len(given) > 0 and np.ndim(given[0]) > 1
+    several = np.iterable(given) and np.ndim(next(iter(given), 0)) > 1
     images = [as_raster(each, f"An example of {label}") for each in (given if several else [given])]
     for image in images:
         if image.ndim != 2 or min(image.shape) <= 4 or np.isnan(image).any():

@@ -38,7 +38,7 @@ class WaveletTrees:
 
     def analyse(self, values: Floats) -> tuple[Floats, Bands]:
         """Return the coarsest scaling coefficients, and the details."""
-        smooth, scales, dimension = values, [], len(self.shape)
+        smooth, scales, dimension = values, list[Bands](), len(self.shape)
         for _ in range(self.levels):
             details = pywt.dwtn(smooth, self.wavelet, _MODE)
             smooth = details.pop("a" * dimension)

@@ -13,7 +13,7 @@ _LEVELS = (0.5, 0.8, 0.95)
 
 
 def run(page: Page) -> None:
-    rows, fields = page.pick(small=(10, 2), default=(24, 30), full=(32, 500))
+    rows, fields = page.pick(small=(10, 2), default=(20, 20), full=(32, 500))
     shape, start, rng = (rows, 3 * rows // 2), (rows // 2, 1), np.random.default_rng(0)
     fixed = np.full(shape, np.nan)
     fixed[:, 0], fixed[:, -1] = 1.0, 0.0

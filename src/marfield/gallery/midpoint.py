@@ -1,8 +1,11 @@
 """Midpoint deflection: exact trees for Markov and reciprocal processes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 import marfield as mf
+from marfield._core.arrays import Floats
 from marfield.gallery.page import Page
 
 
@@ -10,7 +13,7 @@ def run(page: Page) -> None:
     rng = np.random.default_rng(0)
     few = np.sort(rng.random(200))
     earlier, decay = np.minimum.outer(few, few), mf.Matern(length=1 / 3, smoothness=0.5)
-    processes = {
+    processes: dict[str, tuple[Callable[[Floats], mf.TreeModel], Floats]] = {
         "Brownian motion": (mf.brownian_model, earlier),
         "Brownian bridge": (
             lambda t: mf.brownian_model(t, pinned_at=1.0),

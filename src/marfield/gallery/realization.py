@@ -20,7 +20,7 @@ def run(page: Page) -> None:
     _example(page, "motion", "Fractional Brownian motion", motion, None, (4, 6, 8))
     _example(page, "field", "Spherical field", field, (side, side), (16, 32, 64))
 
-    sizes = page.pick(small=[64, 128], default=[128, 256, 512, 1024], full=2 ** np.arange(7, 13))
+    sizes = 128 * 2 ** np.arange(page.pick(small=2, default=4, full=6))
     seconds = np.empty((len(sizes), 2))
     for row, size in enumerate(sizes):
         matrix = rough(np.arange(1, size + 1) / size)

@@ -124,7 +124,7 @@ class _Rows(NamedTuple):
         return cls(scale + 1, 2 * node - 3 * moments + 3, weights)
 
     def window(self, nodes: Ints | slice) -> Ints:
-        return (self.start[nodes, None] + np.arange(self.weights.shape[1])) % 2**self.scale
+        return (self.start[nodes, None] + np.arange(self.weights.shape[1])) % (1 << self.scale)
 
 
 class _Scales:

@@ -10,7 +10,7 @@ from marfield._core.arrays import Bools, Floats, Ints
 
 
 def taps_matrix(taps: Floats, rows: Ints, size: int) -> Any:
-    """Return some rows of the sparse map ``a(n) = sum_p taps(p) x(2n + p)``, x having period size."""
+    """Return some rows of the sparse map ``a(n) = sum_p taps(p) x(2n + p)``, for periodic x."""
     columns = (2 * rows[:, None] + np.arange(taps.size) + 1 - taps.size // 2) % size
     start = np.arange(rows.size + 1) * taps.size
     return sparse.csr_array((np.tile(taps, rows.size), columns.ravel(), start), (rows.size, size))
@@ -31,7 +31,7 @@ class Axis:
     @property
     def listed(self) -> Ints:
         low = min(self.border, self.size)
-        return np.r_[:low, max(self.size - self.border, low) : self.size]
+        return np.append(np.arange(low), np.arange(max(self.size - self.border, low), self.size))
 
     def is_listed(self, index: Ints) -> Bools:
         return (index < self.border) | (index >= self.size - self.border)

@@ -132,7 +132,9 @@ def _checked(values: ArrayLike, shape: tuple[int, ...], name: str, nodes: Ints) 
         have not in (1, want) for have, want in zip(given.shape, shape, strict=False)
     ):
         raise ValueError(f"{name} must return shape {shape}; got {given.shape}.")
-    logs = np.require(np.broadcast_to(given, shape) if given.shape != shape else given, None, "CW")
+    logs = np.require(
+        np.broadcast_to(given, shape) if given.shape != shape else given, None, ["C", "W"]
+    )
     if not logs.max() < np.inf:
         node = nodes[np.argwhere(~(logs < np.inf))[0, 0]]
         raise ValueError(f"{name} is NaN or +inf at node {node}. A potential of zero is -inf.")
