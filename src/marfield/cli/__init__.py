@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from marfield._core.errors import ConvergenceError
-from marfield.cli import demo, fill, fuse, gallery, krige, solve
+from marfield.cli import demo, denoise, fill, fuse, gallery, krige, solve
 
 app = typer.Typer(
     add_completion=False,
@@ -24,6 +24,7 @@ for command in (
     krige.krige,
     fuse.fuse,
     solve.solve,
+    denoise.denoise,
     gallery.gallery,
     demo.demo,
 ):

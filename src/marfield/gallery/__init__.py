@@ -15,6 +15,15 @@ class Entry(NamedTuple):
 
 ENTRIES: tuple[Entry, ...] = (
     # Tree models
+    Entry("realization", "MSEE beside canonical correlations, with their times against N."),
+    Entry("fractal", "A fitted 1/f surface, optical flow, and the Hurst exponent."),
+    Entry("midpoint", "Exact trees for Brownian motion, the bridge and a Markov process."),
+    Entry("groundwater", "Conductivity from wells and heads, and a travel time's interval."),
+    Entry("overlap", "Averaged and overlapping trees hide the seams of one tree."),
+    Entry("wavelet", "Haar and Daubechies models of fractional Brownian motion."),
+    Entry("texture", "Textures told apart by likelihood, in noise and with gaps."),
+    Entry("denoise", "Hidden Markov trees clean a signal and an image.", "a clean photograph"),
+    Entry("particles", "Particle belief propagation locates sensors from ranges."),
     # Graph solvers
     Entry("walk-sums", "Where belief propagation converges, on a 4-cycle with a chord."),
     Entry("embedded-trees", "Fixed, cycling and adaptive trees on random grids."),
