@@ -1,0 +1,14 @@
+from .discrete_tree import CategoricalTree as CategoricalTree
+from .discrete_tree import Choices as Choices
+from .exponents import edge_exponents as edge_exponents
+from .exponents import error_exponent as error_exponent
+from .gaussian import Estimates as Estimates
+from .gaussian_tree import GaussianTree as GaussianTree
+from .latent import latent_tree as latent_tree
+from .model import LearnedModel as LearnedModel
+from .penalized import SparseLowRank as SparseLowRank
+from .penalized import graphical_lasso as graphical_lasso
+from .penalized import sparse_low_rank as sparse_low_rank
+from .sim_fit import sim as sim
+from .sim_model import SimModel as SimModel
+from .spanning import chow_liu as chow_liu
