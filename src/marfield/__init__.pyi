@@ -1,3 +1,4 @@
+from . import learn as learn
 from ._core.errors import ConvergenceError as ConvergenceError
 from .covariance.base import Covariance as Covariance
 from .covariance.base import Custom as Custom

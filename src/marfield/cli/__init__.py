@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from marfield._core.errors import ConvergenceError
-from marfield.cli import demo, denoise, fill, fuse, gallery, krige, solve
+from marfield.cli import demo, denoise, fill, fuse, gallery, krige, learn, solve
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +25,7 @@ for command in (
     fuse.fuse,
     solve.solve,
     denoise.denoise,
+    learn.learn,
     gallery.gallery,
     demo.demo,
 ):

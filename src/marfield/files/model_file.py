@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marfield._core.memory import machine_memory
+from marfield.files import learned_model as learned
 from marfield.files.entries import Json
 from marfield.files.kriging_model import decode_kriging, encode_kriging
 from marfield.files.paths import check_readable, check_writable, staged
 from marfield.kriging.model import KrigingModel
+from marfield.learn import CategoricalTree, GaussianTree, SimModel, SparseLowRank
 
 FORMAT, VERSION = "marfield-model", 1
 _MEMORY_PER_BYTE = 50  # What Python's objects may take, for each byte of JSON.
@@ -33,6 +35,14 @@ class Kind(NamedTuple):
 
 KINDS = {
     "kriging": Kind(KrigingModel, encode_kriging, decode_kriging),
+    "gaussian-tree": Kind(GaussianTree, learned.encode_gaussian_tree, learned.decode_gaussian_tree),
+    "categorical-tree": Kind(
+        CategoricalTree, learned.encode_categorical_tree, learned.decode_categorical_tree
+    ),
+    "sparse-low-rank": Kind(
+        SparseLowRank, learned.encode_sparse_low_rank, learned.decode_sparse_low_rank
+    ),
+    "sim": Kind(SimModel, learned.encode_sim, learned.decode_sim),
 }
 
 

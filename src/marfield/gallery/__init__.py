@@ -13,6 +13,8 @@ class Entry(NamedTuple):
     takes: str = ""  # What a user's file must hold, if the entry can run on one.
 
 
+_SAMPLES = "a table with a row per sample"
+
 ENTRIES: tuple[Entry, ...] = (
     # Tree models
     Entry("realization", "MSEE beside canonical correlations, with their times against N."),
@@ -32,4 +34,8 @@ ENTRIES: tuple[Entry, ...] = (
     Entry("cavity", "Sea-surface temperature and its error map.", "a raster of it"),
     Entry("re-estimation", "A local update of a pyramid's estimate after new data."),
     # Structure learning
+    Entry("error-exponents", "How fast Chow-Liu errors fall: star against chain.", _SAMPLES),
+    Entry("latent-tree", "Find a tree's hidden nodes from its observed ones.", _SAMPLES),
+    Entry("sparse-low-rank", "Tell a sparse graph from hidden factors.", _SAMPLES),
+    Entry("sim", "Edges within a tree's scales, and multipole inference.", _SAMPLES),
 )
