@@ -237,3 +237,16 @@ def test_samples_have_the_posterior_moments_and_correlations(name, dimension):
     side = np.append(cross, 1)
     of_average = kernel(targets, targets).mean() - side @ np.linalg.solve(bordered, side)
     assert samples.mean(axis=1).var() == pytest.approx(of_average, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("exponential", "hole"), ("matern 3/2", "tracks"), ("matern 3/2", "clusters")],
+)
+def test_a_fine_grid_of_targets(name, kind):
+    rng = np.random.default_rng(7)
+    points, grid = layout(kind, 3000, rng), mf.Grid((np.linspace(-3, 83, 150),) * 2)
+    checked = rng.choice(150**2, 2500, replace=False)
+    values, exact, _ = exact_for(name, points, grid.coords()[checked], 0.01)
+    result = mf.krige(points, values, grid, covariance=COVARIANCES[name][0], noise_variance=0.01)
+    oracle.assert_promise(result, exact, where=checked)

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -31,3 +34,31 @@ def helper(function: _Function) -> _Function:
     """
     options = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
     return cast(_Function, numba.njit(**options)(function))
+
+
+def routine(codes: str) -> Callable[[_Function], _Function]:
+    """Compile a `helper` once, whatever constants its callers pass.
+
+    `codes` has i, d or p for each argument: integer, double, or pointer to doubles.
+    """
+    kinds = {"i": types.int64, "d": types.float64, "p": types.CPointer(types.float64)}
+    wanted = tuple(kinds[code] for code in codes)
+
+    def decorate(function: _Function) -> _Function:
+        compiled = helper(function)
+
+        def declare(typing_context: Any, *given: Any) -> Any:
+            callee: Any = numba.typeof(compiled)
+            inner = callee.get_call_type(typing_context, wanted, {})
+
+            def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
+                values = zip(cgutils.unpack_tuple(builder, packed[0]), given, wanted, strict=True)
+                converted = [context.cast(builder, *value) for value in values]
+                return context.get_function(callee, inner)(builder, converted)
+
+            return inner.return_type(types.StarArgTuple.from_types(given)), generate
+
+        declare.__name__ = function.__name__
+        return cast(_Function, intrinsic(declare))
+
+    return decorate

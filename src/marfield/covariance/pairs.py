@@ -93,10 +93,10 @@ class Triangles:
 
 
 @helper
-def unpack_triangle(size: int, packed: Pointer, square: Pointer) -> Pointer:
+def unpack_triangle(size: int, packed: Pointer, square: Pointer, step: int) -> Pointer:
     """Copy one group of `Triangles` into a matrix, and return where the next group starts."""
     for j in range(size):
-        column = at(square, j * size + j)
+        column = at(square, j * step + j)
         for i in range(size - j):
             column[i] = packed[i]
         packed = at(packed, size - j)

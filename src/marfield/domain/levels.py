@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marfield._core.arrays import Floats, Ints
+from marfield._core.arrays import Bools, Floats, Ints
 from marfield._core.jit import kernel
 
 _HALVINGS_PER_AXIS = 48  # Cells smaller than this are below the coordinates' precision.
@@ -42,24 +42,27 @@ class Levels(NamedTuple):
     curve: Ints  # The points along a space-filling curve.
 
 
-def scattered_levels(points: Floats) -> Levels:
+def scattered_levels(points: Floats, passive: Bools | None = None) -> Levels:
     """Rank any points (n, d) from coarse to fine.
 
     Cells are halved axis by axis. Each that no coarser point represents takes the point nearest
-    to its centre.
+    to its centre. `passive` points represent none, and have the level -1.
     """
     count, dimension = points.shape
     side = float(np.ptp(points, axis=0).max()) or 1.0
     rows = np.column_stack([(points - points.min(axis=0)) / side, np.arange(count)])
     depth = _HALVINGS_PER_AXIS * dimension
     level = np.full(count, depth)
-    _pick(rows, np.empty((depth + 1, 4), dtype=np.int64), np.empty((depth + 1, dimension)), level)
+    passive = np.zeros(count, dtype=np.bool_) if passive is None else passive
+    stack = np.empty((depth + 1, 4), dtype=np.int64)
+    _pick(rows, passive, stack, np.empty((depth + 1, dimension)), level)
+    level[passive] = -1
     sizes = side * 2.0 ** (-np.arange(depth + 1) / dimension)
     return Levels(level, sizes[level], rows[:, -1].astype(np.int64))
 
 
 @kernel
-def _pick(rows: Floats, stack: Ints, centres: Floats, level: Ints) -> None:
+def _pick(rows: Floats, passive: Bools, stack: Ints, centres: Floats, level: Ints) -> None:
     """`rows` holds coordinates in the unit cube, then the point's number. It is reordered."""
     dimension = centres.shape[1]
     for axis in range(dimension):
@@ -74,10 +77,11 @@ def _pick(rows: Floats, stack: Ints, centres: Floats, level: Ints) -> None:
                 distance = 0.0
                 for axis in range(dimension):
                     distance += (rows[i, axis] - centres[top, axis]) ** 2
-                if distance < least:
+                if distance < least and not passive[int(rows[i, dimension])]:
                     least, chosen = distance, int(rows[i, dimension])
-            level[chosen] = depth
-        if stop - start <= 2 or depth + 1 == len(stack):
+            if chosen >= 0:
+                level[chosen] = depth
+        if chosen < 0 or stop - start <= 2 or depth + 1 == len(stack):
             for i in range(start, stop):
                 point = int(rows[i, dimension])
                 level[point] = min(level[point], depth + 1)

@@ -8,6 +8,7 @@ import numpy as np
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield.domain.dissection import Dissection, Thickness, dissect_lattice, dissect_scattered
 from marfield.domain.levels import Levels, lattice_spacing, scattered_levels
+from marfield.domain.links import amid
 from marfield.domain.tiles import bounds, squared_gaps
 
 _MOST_SKEW = 1.25  # How much a turned ellipse may swell its bounding box on a lattice.
@@ -60,12 +61,15 @@ class Geometry:
     """Sites in coordinates that make the covariance about isotropic.
 
     On a lattice those are ``cells * steps``, with steps rounded to powers of two.
+    No site depends on a `passive` one, so separators need not hold those. That leaves the posterior
+    right at each of them, but not between them.
     """
 
     sites: Sites
     coords: Floats
     steps: Floats | None = None
     given_spacing: Floats | None = None
+    passive: Bools | None = None
 
     @classmethod
     def of(cls, sites: Sites, metric: Floats) -> "Geometry":
@@ -78,9 +82,24 @@ class Geometry:
                 return cls(sites, sites.lattice.cells * steps, steps)
         return cls(Sites(sites.points), (sites.points - sites.points[0]) @ metric.T)
 
+    def with_passive(self, observed: Ints, workers: int | None) -> "Geometry":
+        """Make the scattered sites that lie amid the observed ones passive."""
+        if self.steps is not None or observed.size == len(self.sites):
+            return self
+        passive = np.ones(len(self.sites), dtype=np.bool_)
+        passive[observed] = False
+        passive[passive] = amid(self.coords[observed], self.coords[passive], workers)
+        return replace(self, passive=passive)
+
+    @property
+    def effective_count(self) -> int:
+        """The sites that would make separators as large. Passive ones' links thicken them."""
+        count = len(self.sites)
+        return count if self.passive is None else min(count, int(2.5 * np.sum(~self.passive)))
+
     @cached_property
     def levels(self) -> Levels:
-        return scattered_levels(self.coords)
+        return scattered_levels(self.coords, self.passive)
 
     @cached_property
     def spacing(self) -> Floats:
@@ -94,7 +113,7 @@ class Geometry:
     def cross_section(self) -> float:
         """About how many sites a cut across the longest side meets, were they spread evenly."""
         low, high = bounds(self.coords)
-        sides, count = np.sort(high - low)[::-1], len(self.coords)
+        sides, count = np.sort(high - low)[::-1], self.effective_count
         # Sides that are shorter than the step do not count, and the largest guess leaves them out.
         step = np.max((np.cumprod(sides) / count) ** (1 / np.arange(1, sides.size + 1)))
         return float(count * step / sides[0]) if step else 1.0
@@ -103,9 +122,9 @@ class Geometry:
         """Return a part. Lattice cells keep their spacing, unless it is given."""
         if self.steps is not None and spacing is None:
             spacing = self.spacing[index]
-        return Geometry(
-            self.sites.take(index), self.coords.take(index, axis=0), self.steps, spacing
-        )
+        passive = None if self.passive is None or self.passive[index].all() else self.passive[index]
+        coords = self.coords.take(index, axis=0)
+        return Geometry(self.sites.take(index), coords, self.steps, spacing, passive)
 
     def dissect(self, thickness: Thickness, workers: int | None) -> Dissection:
         if self.sites.lattice is not None and self.steps is not None:

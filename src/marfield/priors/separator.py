@@ -7,18 +7,9 @@ import numpy as np
 from marfield._core.arrays import Bools, Floats, Ints, offsets
 from marfield._core.jit import kernel
 from marfield._core.lapack import (
-    LEFT,
-    LOWER,
-    NON_UNIT,
-    PLAIN,
-    RIGHT,
     at,
-    potrf,
-    syrk,
-    trmm,
-    trsm,
-    trtri,
 )
+from marfield._core.small import STORE, cholesky, divide, square, transpose
 from marfield._core.threads import batches, run_all
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import Triangles, unpack_triangle
@@ -93,7 +84,7 @@ class SeparatorTree:
             points = self._points.take(members, axis=0)
             packed = covariance.evaluate(Triangles(points, group - group[0]))
             size = np.diff(group)
-            scratch = np.empty(size.max() ** 2)
+            scratch = np.empty(2 * size.max() ** 2)
             _regress(
                 nodes[batch[0] : batch[1]],
                 size,
@@ -160,30 +151,32 @@ def _regress(
         s = layout.own_start[node + 1] - layout.own_start[node]
         b = layout.kept_start[node + 1] - layout.kept_start[node]
         seen = size - s
-        source = unpack_triangle(size, source, root)
+        source = unpack_triangle(size, source, root, size)
         for j in range(size):
             root[j * size + j] += extra[j]
         extra = at(extra, size)
         if s == 0:
             continue
-        corner, beside = at(root, seen * size + seen), at(root, seen)
-        if potrf(LOWER, size, root, size) != 0 or trtri(LOWER, NON_UNIT, s, corner, size) != 0:
+        if cholesky(size, size, root, size) >= 0:
             pivots[node, 0] = math.nan
             return
-        trsm(RIGHT, LOWER, PLAIN, NON_UNIT, s, seen, 1.0, root, size, beside, size)
-        trmm(LEFT, LOWER, PLAIN, NON_UNIT, s, seen, -1.0, corner, size, beside, size)
-
-        whitener = at(whiteners.entries, whiteners.start[node])
-        kept = layout.kept_start[node]
+        rows = at(root, size * size)
+        for i in range(s * size):
+            rows[i] = 0.0
         for j in range(s):
-            pivots[node, 0] += 2.0 * math.log(corner[j * size + j])
-            pivots[node, 1] = max(pivots[node, 1], corner[j * size + j])
-            row, column = at(whitener, j * (s + b)), 0
-            for i in range(s):
-                row[i] = corner[i * size + j] if i <= j else 0.0
+            rows[(seen + j) * s + j] = 1.0
+        divide(s, size, seen, root, size, rows, s)
+
+        whitener, width = at(whiteners.entries, whiteners.start[node]), s + b
+        kept = layout.kept_start[node]
+        transpose(s, s, at(rows, seen * s), s, whitener, width)
+        for j in range(s):
+            row, column = at(whitener, j * width), 0
+            pivots[node, 0] += 2.0 * math.log(row[j])
+            pivots[node, 1] = max(pivots[node, 1], row[j])
             for i in range(b):
-                row[s + i] = beside[column * size + j] if in_sight[kept + i] else 0.0
+                row[s + i] = rows[column * s + j] if in_sight[kept + i] else 0.0
                 column += in_sight[kept + i]
         if fronts.start[node] >= 0:
             front = at(fronts.entries, fronts.start[node])
-            syrk(LOWER, PLAIN, s + b, s, 1.0, whitener, s + b, 0.0, front, s + b)
+            square(width, width, s, 1.0, whitener, width, STORE, front, width)

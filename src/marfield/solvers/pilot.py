@@ -134,12 +134,18 @@ class _Trial:
         self, design: Design, whole: Geometry, prior: Prior, centre: int, size: int
     ) -> None:
         # More than half the window is at full density, and the rest thins out with distance.
-        remoteness = whole.squared_distances(centre) / whole.spacing
+        squares, rng = whole.squared_distances(centre), np.random.default_rng(centre)
+        remoteness = squares / whole.spacing
+        if whole.passive is not None:
+            remoteness[whole.passive] = np.inf
         window = np.argpartition(remoteness, min(size, remoteness.size - 1))[:size]
         data_sites = _data_sites(design)
         nearest = data_sites[remoteness[data_sites].argmin()]
-        window = np.union1d(window, nearest)
-        rng = np.random.default_rng(centre)
+        window = np.append(window[remoteness[window] < np.inf], nearest)
+        if whole.passive is not None:
+            core = np.flatnonzero(whole.passive & (squares <= np.median(squares[window])))
+            window = np.append(window, rng.permutation(core)[: size // 3])
+        window = np.unique(window)
         is_seen = (rng.random(window.size) > _HIDDEN) | (window == nearest)
         datum, after = (np.searchsorted(design.observed, window + step) for step in (0, 1))
         self._observed = np.flatnonzero(is_seen & (after > datum))
@@ -163,6 +169,7 @@ class _Trial:
         covariance, sums = self._prior.covariance, self._sums
         solver = TreeSolver(self._geometry, self._observed, thickness, covariance, False, 1, sums)
         exact, found = self._exact, solver.moments(self._prior, self._draws)
+        passive = self._geometry.passive
         floor = _STD_FLOOR**2 * self._prior.scale
         std = np.sqrt(np.maximum(exact.variances, floor))
         of_mean = np.abs(found.means - exact.means) / std[:, None]
@@ -171,8 +178,9 @@ class _Trial:
         of_likelihood = abs(of_misfit + found.log_determinant - exact.log_determinant) / 2
 
         def rms(errors: Floats) -> float:
-            """Of the sites, or of the sums if theirs is larger."""
+            """Of the sites, or of the sums or the passive sites if theirs is larger."""
             parts = np.split(errors, [len(self._geometry.sites)])
+            parts.append(errors[:0] if passive is None else errors[passive])
             return max(float(np.sqrt(np.mean(part**2))) for part in parts if part.size)
 
         return np.array(

@@ -33,6 +33,7 @@ _AFFORDABLE_LINES = 7  # Where noise must be added anyway, more is preferred to 
 # The size of the top separator up to which one tree is cheapest, and that of a tile's.
 _LARGEST_SEPARATOR, _TILE_SEPARATOR = 1300, 640
 _LEAST_TILE = 12_000
+_PASSIVE_FROM = 3  # Targets per datum. Fewer screen as well in separators as data would.
 
 
 class _TooSmooth(NearlySingular):
@@ -89,6 +90,8 @@ def choose_solver(
         return dense_solver(design, workers) if is_small else LineSolver(design, tolerance, workers)
 
     geometry = Geometry.of(design.sites, typical_metric(covariance, dimension))
+    if targets > _PASSIVE_FROM * data and not (joint or design.sums or dimension == 1):
+        geometry = geometry.with_passive(design.observed, workers)
     refined = not covariance.screens and (
         covariance.support < np.inf
         or has_fast_product(covariance, geometry)
@@ -121,6 +124,8 @@ def thinnest(
     """Return the first thickness that passes its trials, or None once a tree costs too much."""
     pilot = Pilot(design, geometry, prior, tolerance, refined, workers)
     rungs, skip_to = list(ladder(geometry)), 0.0
+    if design.dimension > 1 and tolerance < 0.1:
+        del rungs[0]  # It would all but surely fail.
     if prior.floor > 0 and work_limit == np.inf:
         rungs = [thickness for thickness in rungs if thickness.lines <= _AFFORDABLE_LINES]
     for thickness in rungs:
@@ -146,5 +151,5 @@ def thinnest(
 
 def _separator(design: Design, geometry: Geometry, thickness: Thickness) -> float:
     """Estimate the size of the top separator. Sites on the sphere do not fill their box."""
-    as_for_a_cube = len(design.sites) ** (1 - 1 / design.dimension)
+    as_for_a_cube = geometry.effective_count ** (1 - 1 / design.dimension)
     return float(thickness.lines * min(geometry.cross_section, as_for_a_cube))

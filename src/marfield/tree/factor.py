@@ -45,6 +45,8 @@ class Factor:
     gain: Blocks
     noise_gain: Blocks
     log_determinant: float  # Of the posterior precision times the prior covariance.
+    # The fronts of the upward sweep, to be used once more: fresh memory is slow to touch.
+    spare: list[Blocks] = field(default_factory=list)
 
     def solve(self, potential: Floats) -> tuple[Floats, Floats]:
         """Return the posterior covariance times `potential`, and the noises that drive it."""
@@ -77,11 +79,14 @@ class Factor:
         return self._propagate(self.gain, self.prior.layout.own_start, noise)
 
     def variances(self) -> Floats:
-        fronts = Blocks(*self.schedule.workspace(self.prior.layout.state_size**2))
+        try:
+            fronts = self.spare.pop()
+        except IndexError:
+            fronts = Blocks(*self.schedule.workspace(self.prior.layout.state_size**2))
         return self._spread(fronts, whole_leaves=False)
 
     def state_covariances(self) -> Blocks:
-        """Return the covariance of every node's state, in the upper triangle of its block."""
+        """Return the covariance of every node's state."""
         fronts = Blocks.empty(self.prior.layout.state_size**2)
         self._spread(fronts, whole_leaves=True)
         return fronts
@@ -164,7 +169,7 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
             error.variable = int(layout.own_start[node] + place)
         raise error
     total = float(log_determinant.sum()) - prior.log_determinant
-    return Factor(prior, schedule, gain, noise_gain, total)
+    return Factor(prior, schedule, gain, noise_gain, total, [fronts])
 
 
 def _lower_triangle(layout: Layout, information: Any) -> tuple[Ints, Ints, Floats]:

@@ -7,7 +7,7 @@ stored by rows, which BLAS sees as its transpose. It is one of:
 - a *whitener* R, with k = s, meaning ``w = R (v, u)``.
 
 Elimination turns either into the gain of the posterior, which is all that the other sweeps need.
-A *front* is a symmetric matrix over a node's state, of which the lower triangle is kept.
+A *front* is a symmetric matrix over a node's state. Going up, only its lower triangle counts.
 
 Nodes that hold multipliers have a role. A MEASURED node's pivots are negative, so its noises count
 against the covariance. A WATCHED node is not eliminated: its variables become the functionals
@@ -19,21 +19,25 @@ import math
 from marfield._core.arrays import Floats, Ints
 from marfield._core.jit import helper, kernel
 from marfield._core.lapack import (
-    LEFT,
     LOWER,
-    NON_UNIT,
     PLAIN,
     RIGHT,
     TRANSPOSED,
     Pointer,
     at,
     gemm,
-    potrf,
     symm,
     syr2k,
-    syrk,
-    trmm,
-    trtri,
+)
+from marfield._core.small import (
+    ADD,
+    LOWER_PART,
+    STORE,
+    cholesky,
+    divide,
+    multiply,
+    square,
+    transpose,
 )
 from marfield.tree.layout import Blocks, Layout
 
@@ -71,26 +75,21 @@ def _eliminate_front(k: int, b: int, front: Pointer, gain: Pointer) -> float:
     After a pivot that is not positive, ``gain[0]`` holds its place among them.
     """
     size = k + b
-    if k == 0:
-        return 0.0
-    for j in range(k):
-        for i in range(j):
-            gain[j * size + i] = 0.0
-        for i in range(j, size):
-            gain[j * size + i] = front[j * size + i]
-    failed = potrf(LOWER, k, gain, size)
-    if failed != 0:
-        gain[0] = failed - 1
+    failed = cholesky(size, k, front, size)
+    if failed >= 0:
+        gain[0] = failed
         return math.nan
+    below, message = at(front, k), at(front, k * size + k)
+    square(b, b, k, -1.0, below, size, ADD, message, size)
     log_determinant = 0.0
     for j in range(k):
-        log_determinant += 2.0 * math.log(gain[j * size + j])
-    if trtri(LOWER, NON_UNIT, k, gain, size) != 0:
-        return math.nan
-    below = at(gain, k)
-    trmm(RIGHT, LOWER, TRANSPOSED, NON_UNIT, b, k, 1.0, gain, size, below, size)
-    syrk(LOWER, PLAIN, b, k, -1.0, below, size, 1.0, at(front, k * size + k), size)
-    trmm(RIGHT, LOWER, PLAIN, NON_UNIT, b, k, -1.0, gain, size, below, size)
+        log_determinant += 2.0 * math.log(front[j * size + j])
+        column, source = at(gain, j * size), at(below, j * size)
+        for i in range(k):
+            column[i] = i == j
+        for i in range(b):
+            column[k + i] = -source[i]
+    divide(size, k, 0, front, size, gain, size)
     return log_determinant
 
 
@@ -181,7 +180,7 @@ def eliminate(
                 for i in range(j, size):
                     front[j * size + i] = ready[j * size + i]
         elif whitened and s > 0 and prior.start[node] >= 0:
-            syrk(LOWER, PLAIN, size, s, 1.0, matrix, size, 0.0, front, size)
+            square(size, size, s, 1.0, matrix, size, STORE, front, size)
         else:
             _clear_lower(size, front)
 
@@ -308,9 +307,9 @@ def spread_covariance(
     for index in range(nodes.size - 1, -1, -1):
         node = nodes[index]
         s, b, k = _sizes(layout, node)
-        size, width = s + b, max(k + b, 1)
+        size, width = s + b, k + b
         front, matrix = at(fronts.entries, fronts.start[node]), at(gain.entries, gain.start[node])
-        kept = at(front, s * size + s)
+        kept, below, beside = at(front, s * size + s), at(front, s), at(front, s * size)
         if b > 0:
             above = layout.parent[node]
             above_own, above_kept, _ = _sizes(layout, above)
@@ -318,47 +317,27 @@ def spread_covariance(
             for j in range(b):
                 start = fronts.start[above] + position[j] * (above_own + above_kept)
                 source, column = at(fronts.entries, start), at(kept, j * size)
-                for i in range(j, b):
+                for i in range(b):
                     column[i] = source[position[i]]
 
-        # The covariance of (w, u) with v.
-        cross = at(scratch, 0)
+        on_kept = at(matrix, k)
+        multiply(b, s, b, 1.0, kept, size, on_kept, 1, width, STORE, below, size)
         if layout.first[node] < node or whole_leaves:
-            sign = -1.0 if roles.size and roles[node] == MEASURED else 1.0
+            sign, on_noise = -1.0 if roles.size and roles[node] == MEASURED else 1.0, at(scratch, 0)
+            transpose(b, s, below, size, beside, size)
+            transpose(k, s, matrix, width, on_noise, s)
+            multiply(s, s, k, sign, on_noise, s, matrix, 1, width, STORE + LOWER_PART, front, size)
+            multiply(s, s, b, 1.0, beside, size, on_kept, 1, width, ADD + LOWER_PART, front, size)
             for j in range(s):
-                for i in range(k):
-                    cross[j * width + i] = sign * matrix[j * width + i]
-            if b > 0:
-                below = at(cross, k)
-                symm(LEFT, LOWER, b, s, 1.0, kept, size, at(matrix, k), width, 0.0, below, width)
-                _copy(b, s, below, width, at(front, s), size)
-            if s > 0:
-                gemm(
-                    TRANSPOSED,
-                    PLAIN,
-                    s,
-                    s,
-                    k + b,
-                    1.0,
-                    matrix,
-                    width,
-                    cross,
-                    width,
-                    0.0,
-                    front,
-                    size,
-                )
+                for i in range(j):
+                    front[j * size + i] = front[i * size + j]
         else:
-            # A quadratic form needs one triangle only, with its diagonal halved.
-            _copy(k + b, s, matrix, width, cross, width)
-            if b > 0:
-                for j in range(b):
-                    kept[j * size + j] *= 0.5
-                trmm(LEFT, LOWER, PLAIN, NON_UNIT, b, s, 2.0, kept, size, at(cross, k), width)
             for j in range(s):
                 total = 0.0
-                for i in range(k + b):
-                    total += matrix[j * width + i] * cross[j * width + i]
+                for i in range(k):
+                    total += matrix[j * width + i] ** 2
+                for i in range(b):
+                    total += on_kept[j * width + i] * below[j * size + i]
                 front[j * size + j] = total
         for j in range(s):
             variance[layout.own_start[node] + j] = max(front[j * size + j], 0.0)

@@ -8,7 +8,8 @@ import numpy as np
 
 from marfield._core.arrays import Floats, Ints, offsets
 from marfield._core.jit import kernel
-from marfield._core.lapack import LEFT, LOWER, NON_UNIT, PLAIN, at, potrf, trsm
+from marfield._core.lapack import at
+from marfield._core.small import cholesky
 from marfield._core.threads import batches, run_all
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import Triangles, unpack_triangle
@@ -86,19 +87,19 @@ def _whiten(
     member = row = 0
     for group in range(sizes.size):
         size = sizes[group]
-        source = unpack_triangle(size, source, root)
-        solved = at(root, size * size)
+        # As further rows, the values are whitened by the factorisation itself.
+        step = size + width
+        source = unpack_triangle(size, source, root, step)
         for j in range(size):
             # The last term lets noise-free data and smooth covariances through.
-            root[j * size + j] += max(noise[member + j], 1e-11 * root[j * size + j])
+            root[j * step + j] += max(noise[member + j], 1e-11 * root[j * step + j])
             for k in range(width):
-                solved[k * size + j] = values[member + j, k]
-        if potrf(LOWER, size, root, size) != 0:
+                root[j * step + size + k] = values[member + j, k]
+        if cholesky(step, size, root, step) >= 0:
             return
-        trsm(LEFT, LOWER, PLAIN, NON_UNIT, size, width, 1.0, root, size, solved, size)
         for j in range(size - scored[group], size):
-            deviation[row] = root[j * size + j]
+            deviation[row] = root[j * step + j]
             for k in range(width):
-                white[row, k] = solved[k * size + j]
+                white[row, k] = root[j * step + size + k]
             row += 1
         member += size
