@@ -193,6 +193,28 @@ def test_monthly_means_of_a_series():
     )
 
 
+def test_a_series_of_dates_keeps_its_labels():
+    days = np.arange("2020-01-01", "2020-03-01", dtype="datetime64[D]").astype("datetime64[ns]")
+    daily = xr.DataArray(FIELD[:60], {"time": days})
+    source = Source.cell_averages(daily.coarsen(time=10).mean(), noise_variance=0)
+    result = mf.fuse(source, daily, covariance=COVARIANCE)
+    xr.testing.assert_allclose(*(each.coarsen(time=10).mean() for each in (result.mean, daily)))
+    # At mere points the averages are integrals, which daily values come close to.
+    assert_allclose(mf.fuse(source, days, covariance=COVARIANCE).mean, result.mean, atol=0.05)
+
+
+def test_leaving_one_out_keeps_the_averages():
+    blocks, seen = block_means(SHAPE, 4), np.flatnonzero(SEEN)
+    coarse = Source.cell_averages((blocks @ FIELD).reshape(5, 6), factor=4, noise_variance=0.1)
+    result = mf.fuse([coarse, Source.raster(FINE, noise_variance=0.1)], covariance=COVARIANCE)
+    data = sparse.vstack([EVERY[seen[1:]], blocks])
+    exact = krige_sums(KERNEL, CELLS, data, data @ FIELD, EVERY[seen[:1]], 0.1)
+    found = result.cross_validate()
+    assert found.count == seen.size
+    assert_allclose(found.mean[0], exact.mean)
+    assert_allclose(found.predictive_std[0] ** 2, exact.std**2 + 0.1)
+
+
 def test_a_mask_takes_cells_out_of_averages_and_targets():
     is_sea = (CELLS.sum(axis=1) < 9).reshape(SHAPE)
     blocks = block_means(SHAPE, 4).toarray() * ~is_sea.ravel()
@@ -238,6 +260,7 @@ def test_one_source_of_points_is_plain_kriging():
 
 RD, UTM = "EPSG:28992", "EPSG:32631"
 DUTCH = labelled(FINE, 40.0, (180_000.0, 330_000.0), RD)
+PAIR = mf.Functionals(CELLS[[0, 9]], [0.5, 0.5])
 POINTS = Source.points(CELLS[::9], FIELD[::9], noise_variance=0)
 
 
@@ -255,6 +278,10 @@ POINTS = Source.points(CELLS[::9], FIELD[::9], noise_variance=0)
         (lambda: [Source.averages(CELLS, FIELD)], "must be mf.Blocks"),
         (lambda: [Source.averages([shapely.Polygon()], [1.0])], "empty"),
         (lambda: [[Source.raster(FINE), Source.cell_averages(np.ones((5, 6)))]], "do not tile"),
+        (
+            lambda: [[POINTS, Source.averages(PAIR, [99], noise_variance=0)], CELLS[:1]],
+            "averages contradict other data",
+        ),
         (lambda: [Source.cell_averages(FINE, factor=2.5)], "whole number"),
         (
             lambda: [[POINTS, Source.points([[0, 0]], [9], noise_variance=0, name="b")], CELLS],

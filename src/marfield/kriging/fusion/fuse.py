@@ -23,8 +23,10 @@ from marfield.kriging.method import Method
 from marfield.kriging.model import Bounds, FieldModel, KrigingModel
 from marfield.kriging.problem import Problem
 from marfield.kriging.result import Result
+from marfield.kriging.system import typical_variance
 
 _PROBE = 1e6
+_MOST_SURPRISE = 100.0  # Minus the log-likelihood of a datum. Plausible ones have under 2.
 
 
 def fuse(
@@ -147,6 +149,7 @@ class Fusion:
             flat = method.solve(probed, fitted, self.workers, progress, noise)
         except RowError as error:
             raise assembly.located(error) from error
+        _check_consistent(flat, problem, fitted)
         return _finished(flat, assembly, noise)
 
 
@@ -173,6 +176,18 @@ def _check(method: Method, sources: Sequence[Source], setting: Setting) -> None:
         setting.targets.check_linear(method)
     if len(setting.targets.points) == 0:
         raise ValueError("There are no targets.")
+
+
+def _check_consistent(flat: Result, problem: Problem, model: FieldModel) -> None:
+    """Refuse noise-free data that determine one another, as cells do their mean, yet disagree."""
+    was_singular = np.any(flat.noise_variance > model.noise_variance)
+    surprise = -flat.log_likelihood / problem.values.size
+    surprise -= np.log(typical_variance(problem, model)) / 2
+    if problem.functionals is not None and was_singular and surprise > _MOST_SURPRISE:
+        raise ValueError(
+            "The averages contradict other data, which is impossible without noise. "
+            "Give them a noise variance above zero or a bias, or leave the noise to be fitted."
+        )
 
 
 def _new_noise(assembly: Assembly, model: FieldModel) -> float:

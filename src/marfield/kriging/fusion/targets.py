@@ -40,9 +40,7 @@ def targets_of(
         cells = Layers.of(at.copy(data=np.zeros(at.size)), None)
     if cells is not None:
         at, spacing = cells.grid, None
-    elif isinstance(at, np.ndarray | list) and is_time(
-        np.asarray(at, dtype=getattr(at, "dtype", object))[:1]
-    ):
+    elif (isinstance(at, list) or getattr(at, "ndim", 0) == 1) and is_time(at):
         at = in_days(at)
     data, targets = placed_with_areas(reach, np.zeros(len(reach)), at, spacing=spacing, **where)
     if cells is not None and cells.labelled:
