@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+JOBS ?= kriging fusion large graphs realization tree_models learning
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs installs benchmarks
 
 demo: .venv/installed-base
 	$(BIN)/marfield demo --plot demo.png
@@ -16,6 +17,17 @@ lint: .venv/installed-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict src
 	$(BIN)/lint-imports
+
+docs: .venv/installed-docs
+	$(BIN)/mkdocs build --quiet
+
+installs: .venv/installed-installs
+	.ci/installs
+
+# Each script prints our time and memory beside its peer's, measured in the same run.
+benchmarks: .venv/installed-benchmark
+	unset OPENBLAS_CORETYPE OPENBLAS_L2_SIZE && for job in $(JOBS); do \
+	$(BIN)/python benchmarks/$$job.py || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

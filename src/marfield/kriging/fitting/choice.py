@@ -97,7 +97,7 @@ def _finished(evidence: Evidence, fit: Fit, composite: Composite) -> list[FieldM
     is_smooth = fit.covariance.screens or largest <= EXACT_DATA
     limit = _POLISHED_IF_NOISY if is_noisy else _ALWAYS_POLISHED
     if largest > WHOLE and is_smooth and evidence.count <= limit:
-        steps = 8 if evidence.count <= _ALWAYS_POLISHED else 2
+        steps = 8 if evidence.count <= EXACT_DATA else 2
         models = polish(fit, composite, steps, evidence.workers)
     is_negligible = evidence.noises is None and models[0].noise_variance < 1e-4 * finest
     if is_negligible and not any(problem.has_repeats for problem in evidence.problems):
