@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import ndimage, optimize, sparse
 
-from marfield._core.arrays import Floats
+from marfield._core.arrays import Floats, Ints
 from marfield._core.threads import run_all
 from marfield.priors.builder import as_raster, depth_of
 from marfield.priors.fractal import Fractal
@@ -96,9 +96,12 @@ def optical_flow(
             if prior is None and affordable and warp == min(1, warps - 1):
                 scaled = trees.with_fitted_gain(scaled, measured)
                 chosen = replace(chosen, gain=scaled.gain)
-            means, posteriors = trees.smooth(scaled, measured)
+            # Until the last step, the trees take turns in pairs.
+            last = level == 0 and warp == warps - 1
+            turn = np.arange(shifts) if last else np.unique((2 * warp + np.arange(2)) % shifts)
+            means, posteriors = trees.smooth(scaled, measured, turn)
             flow = pair.on_pixels(means.mean(axis=0))
-    variances = trees.cropped([posterior.std**2 for posterior in posteriors])
+    variances = trees.cropped([posterior.std**2 for posterior in posteriors], turn)
     std = pair.on_pixels(np.sqrt(variances.mean(axis=0) + means.var(axis=0)))
     return Flow(np.stack(list(flow), axis=-1), np.stack(list(std), axis=-1), chosen)
 
@@ -203,14 +206,16 @@ class _Trees:
         self._tree = Fractal()(self._shape, components=2)
         self._windows = [tuple(map(slice, corner, corner + cells)) for corner in corners]
 
-    def smooth(self, prior: Fractal, measured: _Measured) -> tuple[Floats, list[Posterior]]:
+    def smooth(
+        self, prior: Fractal, measured: _Measured, trees: Ints
+    ) -> tuple[Floats, list[Posterior]]:
         task = partial(self._condition, prior, measured)
-        posteriors = run_all(task, self._windows, self._workers)
-        return self.cropped([posterior.mean for posterior in posteriors]), posteriors
+        posteriors = run_all(task, [self._windows[tree] for tree in trees], self._workers)
+        return self.cropped([posterior.mean for posterior in posteriors], trees), posteriors
 
-    def cropped(self, fields: list[Floats]) -> Floats:
-        """Return each tree's field on the image, with shape (trees, 2, rows, columns)."""
-        pairs = zip(fields, self._windows, strict=True)
+    def cropped(self, fields: list[Floats], trees: Ints) -> Floats:
+        """Return some trees' fields on the image, with shape (trees, 2, rows, columns)."""
+        pairs = zip(fields, (self._windows[tree] for tree in trees), strict=True)
         stack = np.stack([field.reshape(*self._shape, 2)[cut] for field, cut in pairs])
         return np.moveaxis(stack, 3, 1)
 

@@ -160,7 +160,10 @@ class _Scales:
             alone |= axis.is_listed(each.start) | axis.is_listed(last)
         distinct = np.flatnonzero(alone | (np.arange(alone.size) == alone.argmin()))
         which = np.searchsorted(distinct, np.where(alone, np.arange(alone.size), alone.argmin()))
-        joint = np.block([[self._between(a, b, distinct) for b in rows] for a in rows])
+        lower = [[self._between(a, b, distinct) for b in rows[: i + 1]] for i, a in enumerate(rows)]
+        joint = np.block(
+            [[*row, *(below[i].mT for below in lower[i + 1 :])] for i, row in enumerate(lower)]
+        )
         given = joint.shape[1] - len(rows[-1].weights)
         if not self.drifts:
             return project(joint, given), which

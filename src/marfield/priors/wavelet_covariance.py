@@ -37,7 +37,7 @@ class Axis:
         return (index < self.border) | (index >= self.size - self.border)
 
     def slot(self, index: Ints) -> Ints:
-        return np.where(index < self.border, index, index - self.size + self.listed.size)
+        return np.where(index < self.border, index, index - max(self.size - 2 * self.border, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +81,8 @@ class Cross:
             (self.rows, self.listed_rows, row, column),
             (self.columns, self.listed_columns, column, row),
         ):
-            where = np.nonzero(np.broadcast_to(axis.is_listed(own), out.shape))
-            own, other = (np.broadcast_to(index, out.shape)[where] for index in (own, other))
-            out[where] = stored[axis.slot(own), other]
+            listed = axis.is_listed(own)
+            out = np.where(listed, stored[axis.slot(own) * listed, other], out)
         return out
 
     def with_coarser_rows(self, taps: Floats) -> "Cross":
