@@ -79,6 +79,8 @@ def test_refusals(refused, tmp_path):
         changed = whole[:12] + header + struct.pack(">I", zlib.crc32(header)) + whole[33:]
         (tmp_path / f"{name}.png").write_bytes(changed)
     (tmp_path / "wide.csv").write_text("a,b,c\n1,2,3\n")
+    (tmp_path / "clock.csv").write_text("time\n1\n2\n")
+    assert "--value" in refused("denoise", "clock.csv")
     assert "also an input" in refused("denoise", "in.png", "-o", "in.png")
     assert "-o FILE" in refused("denoise", "in.png")
     assert "is written as" in refused("denoise", "in.png", "-o", "out.csv")

@@ -158,8 +158,8 @@ def _signal(table: "Table", name: str | None, output: Path | None, clean: _Clean
     from marfield.kriging.axis_names import axis_role
 
     # Of two columns, the time is the one that is called so, or else the first.
-    free = [each for each in table.names if axis_role(each) != "time"] or list(table.names)
-    if name is None and len(free) > 1 and len(table.names) > 2:
+    free = [each for each in table.names if axis_role(each) != "time"]
+    if name is None and (not free or (len(free) > 1 and len(table.names) > 2)):
         raise ValueError(f"Name the signal's column with --value, from: {listed(table.names)}.")
     column = table.names.index(free[-1]) if name is None else table.column(name)
     values = table.numbers(column)
