@@ -37,7 +37,7 @@ class Spread:
 def local_spread(
     problem: Problem, model: FieldModel, tolerance: float, workers: int | None
 ) -> Spread:
-    """Estimate how much larger than the model says the errors are, at each datum and target."""
+    """Estimate how much larger than on average the errors are, at each datum and target."""
     count = problem.values.size
     if count < _LEAST_DATA:
         raise ValueError(f"A local variance needs at least {_LEAST_DATA} data; got {count}.")
@@ -67,7 +67,9 @@ def local_spread(
 
     miss, doubt = leave_one_out(groups, rough, tolerance=_TOLERANCE, workers=workers)
     blind = np.exp(logs - miss + np.maximum(doubt**2 - noise, 0) / 2)[group]
-    level = np.mean(squares / blind)  # Heavy tails bias a logarithm.
+    # Only the proportions count. The model's own variance also answers for the wide gaps, of which
+    # leaving one out says nothing.
+    level = np.mean(squares / blind) / squares.mean()
     at_data = np.ones(count)
     at_data[telling] = np.sqrt(level * blind)
     if not problem.target_site.size:
