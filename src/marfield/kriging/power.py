@@ -4,20 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 from scipy import linalg, special
-from scipy.spatial import KDTree
 
-from marfield._core.arrays import Floats, Ints
+from marfield._core.arrays import Floats
 from marfield.kriging.fitting.choice import choose_model
+from marfield.kriging.patches import in_patches
 from marfield.kriging.problem import Problem
 from marfield.kriging.trend import Trend
 
 _POWERS = np.arange(41) / 20
-_PATCHES, _PATCH = 40, 25  # Near data show how the size of errors grows with the level.
 
 
 def likeliest_power(problem: Problem, workers: int | None) -> float:
     """Return the multiple of 0.05 that makes patches of the data likeliest as a Gaussian field."""
-    sample = problem.with_data(_patches(problem)).without_targets()
+    sample = in_patches(problem)  # Near data show how the size of errors grows with the level.
     values = sample.values
     if np.ptp(values) == 0:
         return 1.0
@@ -47,13 +46,3 @@ def likeliest_power(problem: Problem, workers: int | None) -> float:
         if abs(chosen - before) <= 2:
             break
     return float(powers[chosen])
-
-
-def _patches(problem: Problem) -> Ints:
-    count = problem.values.size
-    if count <= _PATCHES * _PATCH:
-        return np.arange(count)
-    points = problem.sites.points[problem.datum_site]
-    centres = np.random.default_rng(0).choice(count, _PATCHES, replace=False)
-    tree = KDTree(points, balanced_tree=False, compact_nodes=False)
-    return np.unique(tree.query(points[centres], _PATCH)[1])

@@ -15,15 +15,16 @@ from marfield._core.arrays import Floats, Ints
 from marfield.covariance.radial import typical_metric
 from marfield.kriging.fitting.choice import choose_model
 from marfield.kriging.model import FieldModel
+from marfield.kriging.patches import in_patches
 from marfield.kriging.predict import leave_one_out, predict
 from marfield.kriging.problem import Problem
 from marfield.solvers.routes import EXACT_DATA
 
 _LEAST_DATA = 30
 _GROUP = 8  # The most data in a group, unless there would be too many groups.
-_MOST_GROUPS, _MOST_DENSE_GROUPS = 20_000, 400
+_MOST_GROUPS, _MOST_DENSE_GROUPS = 8000, 400
 _LEAST_SQUARE = 1e-4  # Of the mean square. Level ground must not get error bars of zero.
-_TOLERANCE = 0.2  # An error bar's own error bar needs no precision.
+_TOLERANCE = 0.3  # An error bar's own error bar needs no precision.
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +60,10 @@ def local_spread(
         covariates=np.empty((logs.size, 0)),
         target_covariates=problem.target_covariates[:, :0],
     )
+    rough = choose_model(
+        [in_patches(groups)], family="exponential", trend="constant", workers=workers
+    )
     # Neighbours' errors are correlated, so a group is noisier than a chi-squared variable.
-    rough = choose_model([groups], family="exponential", trend="constant", workers=workers)
     chance = special.polygamma(1, sizes / 2)
     noise = chance * max(float(np.mean(rough.noise_variance)) / chance.mean(), 1.0)
     rough = replace(rough, noise_variance=noise)
