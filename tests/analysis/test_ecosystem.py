@@ -171,6 +171,15 @@ def test_a_saved_model_gives_the_same_result_and_refuses_other_units(table, tmp_
             mf.krige(table, "v", table, model=model, **options)
 
 
+def test_a_stack_has_a_model_only_if_its_layers_share_one():
+    stack = np.random.default_rng(0).normal(size=(2, 5, 5)) * [[[1]], [[3]]]
+    options = {"covariance": mf.Matern(), "dims": (1, 2)}
+    shared = mf.fill(stack, shared_fit=True, **options)
+    assert shared.model.noise_variance == shared.noise_variance[1]
+    with pytest.raises(ValueError, match="a model of its own"):
+        _ = mf.fill(stack, **options).model
+
+
 def test_a_result_labels_its_sills_and_ranges():
     covariance = mf.Matern(variance=2, length=100) + mf.Spherical(variance=1, length=(40, 20))
     result = mf.fill(np.eye(2), covariance=covariance, noise_variance=0.5)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from marfield.kriging.estimate import Estimate
 from marfield.kriging.model import KrigingModel
 from marfield.kriging.result import Result
@@ -39,7 +41,10 @@ class StackResult(Estimate):
 
     @property
     def has_one_model(self) -> bool:
-        return len({(layer.covariance, layer.trend) for layer in self.layers if layer}) == 1
+        # A layer's own result may hold noise that was added for rounding's sake.
+        models = [layer.parts[0].model if layer.parts else layer for layer in self.layers if layer]
+        noises = {float(x.noise_variance) for x in models if np.ndim(x.noise_variance) == 0}
+        return len({(each.covariance, each.trend) for each in models}) == 1 and len(noises) <= 1
 
     @property
     def model(self) -> KrigingModel:
