@@ -182,3 +182,14 @@ def test_one_colour_per_node_is_exact_over_any_solver():
         mf.low_rank_variances(model, probes="wavelets", wavelet="bior2.2")
     with pytest.raises(ValueError, match="shape"):
         mf.low_rank_variances(mf.car(grid_adjacency(3, 3), ridge=1), probes="wavelets")
+
+
+def test_the_cavity_example_maps_the_real_ocean(data, tmp_path):
+    from marfield.gallery.page import run_entry
+
+    lines = []
+    run_entry("cavity", tmp_path, file=data / "rasters/oisst_19811231_2deg.nc", echo=lines.append)
+    assert "of 11,752 ocean cells" in lines[0] and (tmp_path / "cavity-map.png").exists()
+    worst_variance_error = float(lines[3].split()[-1])
+    cavity, exact = next(line for line in lines if line.startswith("RMS")).split()[-2:]
+    assert worst_variance_error < 1 and cavity == exact and float(exact) < 1.5

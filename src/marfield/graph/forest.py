@@ -74,10 +74,13 @@ class ForestFactor:
         return x
 
 
-def heaviest_forest(size: int, edges: Edges, weight: Floats) -> Bools:
-    """Mark the edges of a maximum spanning forest. Ties go to the earlier edge."""
+def heaviest_forest(size: int, edges: Edges, weight: Floats, tidy: bool = True) -> Bools:
+    """Mark the edges of a maximum spanning forest.
+
+    If `tidy`, ties go to the earlier edge. That sorts more slowly, but the solves run faster.
+    """
     chosen = np.zeros(weight.size, dtype=np.bool_)
-    _join(edges, np.argsort(-weight, kind="stable"), np.arange(size, dtype=np.uint32), chosen)
+    _join(edges, np.argsort(-weight, stable=tidy), np.arange(size, dtype=np.uint32), chosen)
     return chosen
 
 

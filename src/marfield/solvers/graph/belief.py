@@ -235,14 +235,30 @@ def _send_potentials(
     for step in range(first, stop):
         node = np.uint32(first + stop - 1 - step if backwards else step)
         begin, end = rows.start[node], rows.start[node + 1]
-        for case in range(mean.shape[1]):
-            total = potential[node, case]
+        if mean.shape[1] == 1 and damping == 0.0:  # The usual case, without loops to set up.
+            total = potential[node, 0]
             for entry in range(begin, end):
-                total += old[entry, case]
-            mean[node, case] = total / precision[node]
+                total += old[entry, 0]
+            mean[node, 0] = total / precision[node]
             for entry in range(begin, end):
-                sent = gain[entry] * (total - old[entry, case])
-                if damping > 0.0:
-                    sent += damping * (old[opposite[entry], case] - sent)
-                new[opposite[entry], case] = sent
+                new[opposite[entry], 0] = gain[entry] * (total - old[entry, 0])
+            continue
+        cases = range(mean.shape[1])
+        for case in cases:
+            mean[node, case] = potential[node, case]
+        for entry in range(begin, end):
+            for case in cases:
+                mean[node, case] += old[entry, case]
+        for entry in range(begin, end):
+            back, share = opposite[entry], (1.0 - damping) * gain[entry]
+            if damping > 0.0:
+                for case in cases:
+                    sent = share * (mean[node, case] - old[entry, case])
+                    new[back, case] = sent + damping * old[back, case]
+            else:
+                for case in cases:
+                    new[back, case] = share * (mean[node, case] - old[entry, case])
+        variance = 1.0 / precision[node]
+        for case in cases:
+            mean[node, case] *= variance
     return 0.0, -1

@@ -72,9 +72,8 @@ class EmbeddedTrees(Method):
 
         def correct(residual: Floats) -> Floats:
             size = system.node_norms(residual)
-            tree = system.heaviest_tree(
-                reach * (size[system.edges.first] + size[system.edges.second])
-            )
+            weight = reach * (size[system.edges.first] + size[system.edges.second])
+            tree = system.heaviest_tree(weight, tidy=False)
             return tree_or_diagonal(system, tree, self).solve(residual)
 
         return correct

@@ -20,7 +20,7 @@ from marfield.solvers.graph.iteration import check_choice, check_count
 Probes = Callable[[np.random.Generator], Iterator[Floats]]  # Batches of columns of B.
 
 _BATCH_ENTRIES = 2**24
-_MOST_IN_BATCH = 64
+_MOST_IN_BATCH = 16
 _GOOD_ENOUGH = 0.05
 ONE_COLOUR_EACH = 512  # Up to this many variables, the default is exact.
 

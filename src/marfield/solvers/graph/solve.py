@@ -102,12 +102,12 @@ def solve(
 
     system = screened(model, workers)
     start = None if initial is None else _start(initial, system)
-    with _explained(model, method):
+    with _explained(model, method, options):
         solver = ITERATIVE[method](system, stopping, **options)
         x, residuals = solver.solve(system.model.h[:, None], start)
 
     def variances() -> Variances:
-        with _explained(model, method):
+        with _explained(model, method, options):
             scaled = solver.variances(_probe)
         return scaled._replace(values=scaled.values * system.scale**2)
 
@@ -237,11 +237,11 @@ def _inverse(
         assert factor is not None
         return factor.solve
     system = screened(model, workers)
-    with _explained(model, method):
+    with _explained(model, method, options):
         solver = ITERATIVE[method](system, stopping, **options)
 
     def apply(columns: Floats) -> Floats:
-        with _explained(model, method):
+        with _explained(model, method, options):
             return solver.solve(columns)[0] if converged else solver.precondition(columns)
 
     return _unscaled(system, apply)
@@ -283,24 +283,25 @@ def _probe(solver: Method) -> Variances:
 
 
 @contextmanager
-def _explained(model: GraphModel, method: str) -> Iterator[None]:
+def _explained(model: GraphModel, method: str, options: dict[str, Any]) -> Iterator[None]:
     """Add the likely cause, and a way out, to the bare reason why an iteration failed."""
     try:
         with blas_threads(1):
             yield
     except ConvergenceError as error:
+        cause = _likely_cause(model, method, options.get("variant", "cg"), error)
         raise ConvergenceError(
             f'"{method}" did not converge: {str(error).rstrip(".")}. '
-            f'{_likely_cause(model, method, error)} method="nested-dissection" is exact.'
+            f'{cause} method="nested-dissection" is exact.'
         ) from None
 
 
-def _likely_cause(model: GraphModel, method: str, error: ConvergenceError) -> str:
+def _likely_cause(model: GraphModel, method: str, variant: str, error: ConvergenceError) -> str:
     if isinstance(error, StallError):
         return "J is too ill-conditioned for this tolerance: give a larger one."
     if method == "cavity":
         return "Thinning dropped too much: give a larger width."
-    if method != "multigrid":
+    if method in ("bp", "feedback") or variant in ("one", "cycle", "adaptive", "tree-blocks"):
         radius = walk_sum_radius(model, tolerance=1e-5 if model.size < 1e5 else 1e-3)
         if radius > 1:
             return (

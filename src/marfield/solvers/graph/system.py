@@ -109,8 +109,8 @@ class System:
         """Mark the nodes that are left when leaves are stripped. A forest has none."""
         return Forest.peel(self.model.node_count, self.edges).unpeeled
 
-    def heaviest_tree(self, weight: Floats) -> Bools:
-        return heaviest_forest(self.model.node_count, self.edges, weight)
+    def heaviest_tree(self, weight: Floats, tidy: bool = True) -> Bools:
+        return heaviest_forest(self.model.node_count, self.edges, weight, tidy)
 
     def tree_factor(self, chosen: Bools, diagonal: Floats | None = None) -> Factor:
         """Factorise the diagonal of J with some edges. Any that lie on cycles are left out."""
