@@ -91,7 +91,8 @@ def lasso() -> None:
     mf.learn.graphical_lasso(jobs[0][1], alpha=0.5)
     for name, C, alpha in jobs:
         ours = measure(partial(mf.learn.graphical_lasso, C, alpha=alpha))
-        peer = measure(partial(graphical_lasso, C, alpha))
+        # At its default enet_tol it does not converge on the largest job, and takes far longer.
+        peer = measure(partial(graphical_lasso, C, alpha, enet_tol=1e-6 if len(C) > 500 else 1e-4))
         values = [objective(C, S, 0 * C, alpha, 0) for S in (ours.value.sparse, peer.value[1])]
         note = f"{len(ours.value.edges)} edges; objective {values[0]:.8f} against {values[1]:.8f}"
         report(f"Graphical lasso, {name}, p = {len(C):,}", ours, "scikit-learn", peer, note)

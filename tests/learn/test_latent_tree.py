@@ -90,7 +90,7 @@ def test_an_em_step_matches_dense_algebra(rows):
     E = G @ np.corrcoef(samples.T) @ G.T
     E[5:, 5:] += np.linalg.inv(J[5:, 5:])
     fit = TreeFit(Moments.given(samples, None, None), parent, rho, None)
-    fit.advance(1)
+    fit.advance()
     below, above = np.arange(6), parent[:6]
     expected = E[below, above] / np.sqrt(E[below, below] * E[above, above])
     assert_allclose(fit.tree().correlation[:6], expected, atol=1e-10)

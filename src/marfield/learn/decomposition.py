@@ -86,7 +86,7 @@ class _Problem:
                 if not change < 1e3:
                     return
                 if factors.bound:
-                    factors.update(lasso.covariance, lasso.precision(), 0.03 * level)
+                    factors.follow(lasso.covariance, lasso.precision(), level)
                     residual = correlation - factors.explained() - target
                     change = max(change, np.abs(residual).max())
                     target = extrapolation.next(target + residual, residual)

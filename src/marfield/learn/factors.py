@@ -11,6 +11,8 @@ from scipy import linalg
 from marfield._core.arrays import Floats
 
 _MOST_BLOCK_STEPS = 30
+_NEARLY = 0.95  # Solutions this close to being factors are tracked too.
+_SMALL_CHANGE = 0.03
 
 
 class Factors:
@@ -46,24 +48,39 @@ class Factors:
     def update(self, covariance: Floats, precision: Floats, accuracy: float) -> None:
         """Solve for ``S^-1 = covariance``. `precision` need only be close to S."""
         size = len(covariance)
-        if 6 * self.bound >= size or not self._refine(covariance, precision, accuracy):
-            top = size - self.bound, size - 1
-            self._values, self._vectors = linalg.eigh(self.excess, covariance, subset_by_index=top)
-            self._images = covariance @ self._vectors
+        if 6 * self.bound >= size:
+            self._solve(covariance, subset_by_value=(_NEARLY, np.inf))
+        elif not self._refine(covariance, precision, accuracy, _MOST_BLOCK_STEPS):
+            self._solve(covariance, subset_by_index=(size - self.bound, size - 1))
 
-    def _refine(self, covariance: Floats, precision: Floats, accuracy: float) -> bool:
+    def follow(self, covariance: Floats, precision: Floats, change: float) -> None:
+        """Keep up, roughly, with a covariance whose entries moved by about `change`."""
+        size, tracked = len(covariance), self._values.size
+        if change < _SMALL_CHANGE and 0 < 4 * tracked < size <= 6 * self.bound:
+            self._refine(covariance, precision, 0.0, 1)
+        else:
+            self.update(covariance, precision, 0.03 * change)
+
+    def _solve(self, covariance: Floats, **subset: tuple[float, float]) -> None:
+        self._values, self._vectors = linalg.eigh(self.excess, covariance, **subset)
+        self._images = covariance @ self._vectors
+
+    def _refine(self, covariance: Floats, precision: Floats, accuracy: float, steps: int) -> bool:
         """Take locally optimal block steps (Knyazev 2001). Tell whether they converged."""
         basis, last = self._vectors, self._vectors[:, :0]
-        for step in range(_MOST_BLOCK_STEPS):
+        count = self._values.size
+        for step in range(steps + 1):
+            if step:
+                basis = np.linalg.qr(basis)[0]
             excess, spread = self.excess @ basis, covariance @ basis
             values, mixing = linalg.eigh(basis.T @ excess, basis.T @ spread, check_finite=False)
-            self._values, mixing = values[-self.bound :], mixing[:, -self.bound :]
+            self._values, mixing = values[-count:], mixing[:, -count:]
             self._vectors, self._images = basis @ mixing, spread @ mixing
             residual = excess @ mixing - self._images * self._values
             relevant = self._values + 3 * np.linalg.norm(residual, axis=0) > 1
             error = np.abs(residual[:, relevant]).max(initial=0) * np.abs(self._images).max()
             if step and error < accuracy:
                 return True
-            basis = np.linalg.qr(np.hstack([self._vectors, precision @ residual, last]))[0]
+            basis = np.hstack([self._vectors, precision @ residual, last])
             last = self._vectors
         return False

@@ -128,9 +128,10 @@ class TreeFit:
         swept = sweep(self._chain(self._point), self._moments.stand_ins, self._workers, down=False)
         return float(swept.log_density.mean())
 
-    def advance(self, steps: int) -> None:
-        for _ in range(steps):
-            self._point = self._step(self._point)[0]
+    def advance(self) -> float:
+        """Take a plain step, and return the score before it."""
+        self._point, score = self._step(self._point)
+        return score
 
     def converge(self, tolerance: float, max_iterations: int) -> "TreeFit":
         """Stop when a cycle of steps adds less than `tolerance` to the score of each column."""

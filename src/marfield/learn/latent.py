@@ -1,8 +1,8 @@
 """Latent trees: the search over thresholds, and the fit of the tree that wins it."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Generic, Literal, NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, Generic, Literal, TypeVar
 
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
@@ -27,7 +27,8 @@ _SHORTEST = -math.log(0.9)
 _EPSILONS = (0.2, 0.008, 0.02, 0.05, 0.1, 0.4, 0.8)
 _NOISES = (0.12, 0.06, 0.25, 0.5)  # The error of a distance tau is about exp(tau) / sqrt(n).
 _SHORTESTS = (_SHORTEST, 0.04, 0.01)
-_GAUSSIAN_TRIAL_STEPS, _DISCRETE_TRIAL_STEPS = 3, 8  # Of EM, before a candidate is scored.
+_HOPE = 2  # A trial ends when so many times its last gain would not give it the lead.
+_GAUSSIAN_TRIAL_STEPS, _DISCRETE_TRIAL_STEPS = 4, 9  # Of EM, to score a candidate.
 
 
 def latent_tree(
@@ -70,7 +71,8 @@ def latent_tree(
     shortest : float, optional
         Shorter edges at hidden nodes are contracted. ``-log 0.9`` if the other two are given.
     em : bool
-        Fit the parameters by maximum likelihood. Otherwise they are rough ones.
+        Fit the parameters by maximum likelihood. Otherwise they come from the distances, or
+        for a discrete tree from the few steps of EM that score it.
     restarts, rng
         Further runs of EM from random starts, for a discrete tree. The best run is kept.
     tolerance, max_iterations
@@ -100,13 +102,32 @@ def latent_tree(
         if em:
             model = learner.converge(model, restarts, *limits, np.random.default_rng(rng))
         return discrete_tree.categorical_tree(found, model)
-    fit = _gaussian_search(found, method, given, workers)
+    fit = _gaussian_search(found, method, given, em, workers)
     return (fit.converge(*limits) if em else fit).tree()
 
 
-class _Candidate(NamedTuple, Generic[_Fit]):
-    bic: float
-    fit: _Fit
+class _Contest(Generic[_Fit]):
+    """Keeps the tree with the best BIC. The judge yields a BIC and a fit for each EM step."""
+
+    winner: _Fit
+
+    def __init__(self, judge: Callable[[Skeleton], Iterator[tuple[float, _Fit]]]) -> None:
+        self._judge, self._best = judge, -np.inf
+        self._seen: set[bytes] = set()
+
+    def enter(self, skeleton: Skeleton) -> bool:
+        """Tell whether this tree takes the lead."""
+        if (key := skeleton.ends.tobytes()) in self._seen:
+            return False
+        self._seen.add(key)
+        before, leads = -np.inf, False
+        for bic, fit in self._judge(skeleton):
+            if bic > self._best or not hasattr(self, "winner"):
+                self._best, self.winner, leads = bic, fit, True
+            elif bic + _HOPE * (bic - before) < self._best:
+                break
+            before = bic
+        return leads
 
 
 _Given = tuple[float | None, float | None, float | None]
@@ -118,7 +139,7 @@ def _search(
     observed_tree: Ints,
     given: _Given,
     count: int | None,
-    judge: Callable[[Skeleton], _Candidate[_Fit]],
+    judge: Callable[[Skeleton], Iterator[tuple[float, _Fit]]],
     workers: int | None,
 ) -> _Fit:
     """Return the best candidate, varying one threshold at a time."""
@@ -132,7 +153,8 @@ def _search(
         usual = [_EPSILONS, taus, _SHORTESTS if None in (epsilon, tau) else _SHORTESTS[:1]]
     options = [each if own is None else (own,) for own, each in zip(given, usual, strict=True)]
     best = Thresholds(*(each[0] for each in options))
-    tried: dict[Thresholds, _Candidate[_Fit]] = {}
+    tried: set[Thresholds] = set()
+    contest = _Contest(judge)
     for name, values in zip(Thresholds._fields, options, strict=True):
         new = [best._replace(**{name: value}) for value in values]
         if name == "epsilon" and epsilon is None and shortest is None:
@@ -140,22 +162,24 @@ def _search(
             new = [each._replace(shortest=min(each.shortest, each.epsilon)) for each in new]
         new = [each for each in new if each not in tried]
         skeletons = run_all(lambda thresholds: group(distance, spanning, thresholds), new, workers)
-        tried.update(zip(new, map(judge, skeletons), strict=True))
-        best = max(tried, key=lambda thresholds: tried[thresholds].bic)
-    rivals = [tried[best]]
+        for thresholds, skeleton in zip(new, skeletons, strict=True):
+            tried.add(thresholds)
+            best = thresholds if contest.enter(skeleton) else best
     if count is not None and given == (None, None, None):
         below = np.flatnonzero(observed_tree >= 0)
         above = observed_tree[below]
-        rivals.insert(0, judge(Skeleton(np.stack([below, above], axis=1), distance[below, above])))
-    return max(rivals, key=lambda candidate: candidate.bic).fit
+        contest.enter(Skeleton(np.stack([below, above], axis=1), distance[below, above]))
+    return contest.winner
 
 
-def _gaussian_search(moments: Moments, method: str, given: _Given, workers: int | None) -> TreeFit:
+def _gaussian_search(
+    moments: Moments, method: str, given: _Given, em: bool, workers: int | None
+) -> TreeFit:
     size, count = len(moments.names), moments.count
     distance, spanning = distances_from(moments.correlation), spanning_tree(moments.correlation)
     signs = correlation_signs(moments.correlation, spanning)  # The distances lose them.
 
-    def judge(skeleton: Skeleton) -> _Candidate[TreeFit]:
+    def judge(skeleton: Skeleton) -> Iterator[tuple[float, TreeFit]]:
         first, second = skeleton.ends.T
         parent = rooted(first, second)
         sign = np.append(signs, np.ones(parent.size - size))
@@ -164,9 +188,10 @@ def _gaussian_search(moments: Moments, method: str, given: _Given, workers: int 
         correlation[below] = sign[first] * sign[second] * np.exp(-skeleton.lengths)
         fit = TreeFit(moments, parent, correlation, workers)
         if count is None:
-            return _Candidate(0.0, fit)
-        fit.advance(_GAUSSIAN_TRIAL_STEPS)
-        return _Candidate(count * fit.score() - parent.size / 2 * math.log(count), fit)
+            yield 0.0, fit
+        else:
+            for score in [fit.advance] * _GAUSSIAN_TRIAL_STEPS if em else [fit.score]:
+                yield count * score() - parent.size / 2 * math.log(count), fit
 
     start = spanning if method == "clgrouping" else None
     return _search(distance, start, spanning, given, count, judge, workers)
@@ -215,15 +240,15 @@ class _DiscreteLearner:
         densities = tree.log_likelihood(self.evidence, workers=self.workers)
         return float(densities @ self.evidence.weights)
 
-    def _judge(self, skeleton: Skeleton) -> _Candidate[DiscreteTree]:
+    def _judge(self, skeleton: Skeleton) -> Iterator[tuple[float, DiscreteTree]]:
         first, second = skeleton.ends.T
         parent, columns = rooted(first, second), np.arange(len(self.counts.names))
         graph = adjacency(first, second, skeleton.lengths.clip(1e-12))
         nearest = dijkstra(graph, False, columns, return_predecessors=True, min_only=True)[2]
         tree = discrete_tree.counted_tree(self.counts, parent, nearest, self.pseudocount)
+        parameters = discrete_tree.parameter_count(parent, self.counts.sizes[nearest])
+        penalty = parameters / 2 * math.log(len(self.counts.codes))
         for _ in range(_DISCRETE_TRIAL_STEPS):
             posterior = tree.infer(self.evidence, marginals=False, workers=self.workers)
             tree = tree.updated(posterior, self.pseudocount)
-        parameters = discrete_tree.parameter_count(parent, self.counts.sizes[nearest])
-        penalty = parameters / 2 * math.log(len(self.counts.codes))
-        return _Candidate(self._log_likelihood(tree) - penalty, tree)
+            yield posterior.total_log_likelihood - penalty, tree

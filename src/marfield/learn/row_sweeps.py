@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from marfield._core.arrays import Floats, Ints
-from marfield._core.jit import kernel
+from marfield._core.jit import helper, kernel
 from marfield._core.threads import run_all, worker_count
 
-_LANES = 32
+_LANES = 32  # Rows in a block.
+_B, _Y = _LANES, 2 * _LANES  # Fixed offsets in one array let the compiler rule out overlaps.
 _LEAST_TASK_ENTRIES = 2**18
 
 
@@ -43,8 +44,10 @@ def sweep(
     log_density, moments = np.zeros(rows), np.empty((2, nodes, rows * keep))
 
     def run(span: tuple[int, int]) -> Floats:
-        sums, state = np.zeros((3, nodes)), np.empty((nodes + 1, 3, _LANES))
-        _sweep(*chain, data, *span, down, log_density, sums, moments, state, np.empty(_LANES))
+        sums, state = np.zeros((3, nodes)), np.empty((nodes + 2, 3 * _LANES))
+        _sweep(*chain, data, *span, down, log_density, sums, moments, state)
+        # The last block is padded with empty rows, whose moments are the prior's.
+        sums[1:] -= (span[0] - span[1]) % _LANES * np.stack([np.ones(nodes), chain.rho])
         return sums
 
     tasks = min(worker_count(workers), 1 + nodes * rows // _LEAST_TASK_ENTRIES)
@@ -69,66 +72,76 @@ def _sweep(
     sums: Floats,
     moments: Floats,
     state: Floats,
-    product: Floats,
 ) -> None:
     # Going up, a node's state is (a, b, its value), for the likelihood exp(b x - a x^2 / 2) of
-    # what lies below. Going down, a and b become its variance and mean. The spare last node
-    # stands for the root's parent.
+    # what lies below. Going down, a and b become its variance and mean. The last spare row stands
+    # for the root's parent. The other holds the log-density, and a product still to enter it.
+    totals = state[-2]
     for start in range(first, last, _LANES):
         lanes = min(_LANES, last - start)
-        total = log_density[start : start + lanes]
         for node in range(len(state)):
+            own = state[node]
             for lane in range(_LANES):
-                state[node, 0, lane] = state[node, 1, lane] = 0.0
-                state[node, 2, lane] = np.nan
-        for node in range(len(data)):
-            row, offset, factor = data[node, start:], shift[node], 1 / stretch[node]
-            for lane in range(lanes):
-                state[node, 2, lane] = (row[lane] - offset) * factor
-        for lane in range(lanes):
-            product[lane] = 1.0
+                own[lane], own[_B + lane], own[_Y + lane] = 0.0, 0.0, np.nan
+            if node < len(data):
+                row, offset, factor = data[node, start:], shift[node], 1 / stretch[node]
+                for lane in range(lanes):
+                    own[_Y + lane] = (row[lane] - offset) * factor
+        for lane in range(_LANES):
+            totals[_B + lane] = 1.0
 
         for index in range(order.size):
             node = order[index]
-            own, above, r = state[node], state[parent[node]], rho[node]
-            q = (1 - r) * (1 + r)
-            sharp = 1 / q
-            constant = math.log(2 * math.pi * q * stretch[node] ** 2) if node < len(data) else 0.0
-            for lane in range(lanes):
-                a, b, y = own[0, lane], own[1, lane], own[2, lane]
-                seen = y == y
-                spread = 1.0 if seen else 1 + a * q
-                shrink = 1 / spread
-                above[0, lane] += r * r * (sharp if seen else a * shrink)
-                above[1, lane] += r * (y * sharp if seen else b * shrink)
-                known = (2 * b - (a + sharp) * y) * y - constant
-                total[lane] += 0.5 * (known if seen else b * b * q * shrink)
-                product[lane] *= spread
+            units = stretch[node] if node < len(data) else 1.0
+            _pass_up(state[node], state[parent[node]], totals, rho[node], units)
             if index % 16 == 15 or index == order.size - 1:
-                for lane in range(lanes):
-                    if product[lane] > 1e80 or index == order.size - 1:
-                        total[lane] -= 0.5 * math.log(product[lane])
-                        product[lane] = 1.0
+                for lane in range(_LANES):
+                    if totals[_B + lane] > 1e80 or index == order.size - 1:
+                        totals[lane] -= 0.5 * math.log(totals[_B + lane])
+                        totals[_B + lane] = 1.0
+        for lane in range(lanes):
+            log_density[start + lane] = totals[lane]
 
         for index in range(order.size - 1 if down else -1, -1, -1):
             node = order[index]
-            own, above, r = state[node], state[parent[node]], rho[node]
-            q = (1 - r) * (1 + r)
-            linear = square = cross = 0.0
-            for lane in range(lanes):
-                y = own[2, lane]
-                seen = y == y
-                shrink = 0.0 if seen else 1 / (1 + own[0, lane] * q)
-                gain = r * shrink
-                mean = y if seen else gain * above[1, lane] + q * own[1, lane] * shrink
-                variance = gain * gain * above[0, lane] + q * shrink
-                linear += mean
-                square += mean * mean + variance
-                cross += mean * above[1, lane] + gain * above[0, lane]
-                own[0, lane], own[1, lane] = variance, mean
+            linear, square, cross = _pass_down(state[node], state[parent[node]], rho[node])
             sums[0, node] += linear
             sums[1, node] += square
             sums[2, node] += cross
             for lane in range(lanes if moments.size else 0):
-                moments[0, node, start + lane] = own[1, lane]
-                moments[1, node, start + lane] = own[0, lane]
+                moments[0, node, start + lane] = state[node, _B + lane]
+                moments[1, node, start + lane] = state[node, lane]
+
+
+@helper
+def _pass_up(own: Floats, above: Floats, totals: Floats, r: float, units: float) -> None:
+    q = (1 - r) * (1 + r)
+    sharp, constant = 1 / q, math.log(2 * math.pi * q * units**2)
+    for lane in range(_LANES):
+        a, b, y = own[lane], own[_B + lane], own[_Y + lane]
+        seen = y == y
+        spread = 1.0 if seen else 1 + a * q
+        shrink = 1 / spread
+        above[lane] += r * r * (sharp if seen else a * shrink)
+        above[_B + lane] += r * (y * sharp if seen else b * shrink)
+        known = (2 * b - (a + sharp) * y) * y - constant
+        totals[lane] += 0.5 * (known if seen else b * b * q * shrink)
+        totals[_B + lane] *= spread
+
+
+@helper
+def _pass_down(own: Floats, above: Floats, r: float) -> tuple[float, float, float]:
+    q = (1 - r) * (1 + r)
+    linear = square = cross = 0.0
+    for lane in range(_LANES):
+        a, b, y = own[lane], own[_B + lane], own[_Y + lane]
+        variance_above, mean_above, seen = above[lane], above[_B + lane], y == y
+        shrink = (0.0 if seen else 1.0) / (1 + a * q)
+        gain = r * shrink
+        mean = (y if seen else 0.0) + gain * mean_above + q * b * shrink
+        variance = gain * gain * variance_above + q * shrink
+        linear += mean
+        square += mean * mean + variance
+        cross += mean * mean_above + gain * variance_above
+        own[lane], own[_B + lane] = variance, mean
+    return linear, square, cross
