@@ -231,6 +231,7 @@ def groundwater() -> None:
             log_conductivity_noise=0.1**2,
             head=RNG.normal(true_flow.head, 0.005) + wells,
             head_noise=0.005**2,
+            workers=1 if truth.size < 1000 else None,
         ).travel_time(start)
         time = true_flow.streamline(start).time
         return [low < time < high for low, high in map(found.interval, (0.5, 0.8, 0.95))]
