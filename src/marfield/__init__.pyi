@@ -36,6 +36,7 @@ from .kriging.fusion.fuse import fuse as fuse
 from .kriging.fusion.result import FusedResult as FusedResult
 from .kriging.fusion.source import Source as Source
 from .kriging.krige import krige as krige
+from .kriging.large.lazy import LazyResult as LazyResult
 from .kriging.model import KrigingModel as KrigingModel
 from .kriging.realize import realize as realize
 from .kriging.regressor import KrigingRegressor as KrigingRegressor

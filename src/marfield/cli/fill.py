@@ -1,21 +1,13 @@
 """``marfield fill``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from marfield.cli import options
 from marfield.cli.groups import with_groups
-from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
-
-if TYPE_CHECKING:
-    import xarray as xr
-
-    from marfield.kriging.result import Result
-    from marfield.kriging.stack import StackResult
-
-_MOST_LAYERS_LISTED = 24
+from marfield.cli.report import model_lines, progress_bar, say, warn_of_sentinel
 
 
 @with_groups
@@ -80,97 +72,79 @@ def fill(
     *,
     model: options.ModelOptions,
     products: options.Products,
+    machine: options.Machine,
 ) -> None:
     """Fill the gaps of a raster, with error bars.
 
     Writes mean, std and predictive_std. Whatever is left out is fitted from the data.
     """
+    from dataclasses import replace
+
     import xarray as xr
 
+    from marfield.cli.fill_summary import Counts, abridged, layer_lines
     from marfield.cli.inputs import names, number_or_name, raster_source
     from marfield.cli.outputs import Outputs
-    from marfield.files.rasters import read_raster
+    from marfield.files.rasters import open_raster
     from marfield.kriging.fill import fill as fill_raster
     from marfield.kriging.labels import layer_labels
+    from marfield.kriging.large.parts import LARGEST_WHOLE
     from marfield.kriging.layers import Layers
 
     if invert_mask and mask is None:
         raise ValueError("--invert-mask needs a --mask.")
     inputs, choices = [source, *model.inputs], model.arguments()
 
+    outputs = Outputs(output, products)
+    stored = [open_raster(source, variable, nodata=tuple(nodata or ()))]
+    in_parts = False
+    if machine != options.Machine() or stored[0].labels.size > LARGEST_WHOLE:
+        from marfield.cli import large
+
+        lazy = Layers.of(stored[0].lazy(), names(dims), time_dim or time)
+        threads = large.threads_in_memory(lazy, outputs, machine, choices, bool(covariate))
+        in_parts, choices["workers"] = threads is None, threads or model.workers
+
     def companion(name: str) -> xr.DataArray:
         path, its_variable = raster_source(name, source)
         inputs.append(path)
-        return read_raster(path, its_variable)
+        stored.append(open_raster(path, its_variable))
+        return stored[-1].lazy() if in_parts else stored[-1].loaded()
 
-    raster = read_raster(source, variable, nodata=tuple(nodata or ()))
+    raster = stored[0].lazy() if in_parts else stored[0].loaded()
     layers = Layers.of(raster, names(dims), time_dim or time)
     labels = layer_labels(raster, layers.dims)
     excluded = None if mask is None else (companion(mask).fillna(0) != 0) ^ invert_mask
     noise = number_or_name(noise_variance)
     noise_values = companion(noise) if isinstance(noise, str) else noise
     covariates = [companion(name).rename(name) for name in covariate or ()]
-    outputs = Outputs(output, products)
-    outputs.check(inputs, raster, int(raster.count()))
+    outputs.check(inputs, raster, 0 if in_parts else int(raster.count()))
     if products.save_model and len(labels) > 1 and not (shared_fit or model.model):
         raise ValueError("--save-model writes one model. Give --shared-fit or --time for a stack.")
 
+    plain: dict[str, Any] = {
+        "max_distance": max_distance,
+        "keep_observed": keep_observed,
+        "shared_fit": shared_fit,
+        "fill_always_missing": fill_always_missing,
+    }
+    rasters = {"covariates": covariates, "noise_variance": noise_values, "mask": excluded}
+    arguments = choices | plain | rasters
+    if in_parts:
+        named = variable, mask, invert_mask, noise, covariate, dims, time, time_dim, nodata
+        settings = repr((plain, named, replace(model, workers=None)))
+        block = max(each.block_cells for each in stored)
+        large.FileRun(layers, arguments, outputs, machine, block).run(inputs, settings)
+        return
+
     with progress_bar(products.quiet) as progress:
         result = fill_raster(
-            raster,
-            **choices,
-            covariates=covariates,
-            noise_variance=noise_values,
-            mask=excluded,
-            max_distance=max_distance,
-            keep_observed=keep_observed,
-            dims=names(dims),
-            time=time_dim or time,
-            shared_fit=shared_fit,
-            fill_always_missing=fill_always_missing,
-            progress=progress,
+            raster, **arguments, dims=names(dims), time=time_dim or time, progress=progress
         )
-
-    models = _model_lines(result, labels, shared_fit or model.model is not None)
-    counts = _count_lines(raster, result)
+    described = [model_lines(x) if x else [] for x in getattr(result, "layers", [result])]
+    models = layer_lines(described, labels, shared_fit or model.model is not None)
+    maps = raster, result.mean, result.informed
+    counts = Counts.of(*(each.to_numpy() for each in maps)).lines()
     written = outputs.write(result, models, counts)
     warn_of_sentinel(raster.to_numpy())
-    if (unlisted := len(models) - _MOST_LAYERS_LISTED) > 0:
-        models[_MOST_LAYERS_LISTED:] = [f"And {counted(unlisted, 'more layer')}."]
-    say(*models, *counts, *written, quiet=products.quiet)
-
-
-def _model_lines(result: "Result | StackResult", labels: list[str], shared: bool) -> list[str]:
-    from marfield.kriging.stack import StackResult
-
-    if not isinstance(result, StackResult):
-        return model_lines(result)
-    if shared:
-        return model_lines(next(layer for layer in result.layers if layer))
-    return [
-        f"{label}: {'. '.join(model_lines(layer)) if layer else 'no data, left empty.'}"
-        for label, layer in zip(labels, result.layers, strict=True)
-    ]
-
-
-def _count_lines(raster: "xr.DataArray", result: "Result | StackResult") -> list[str]:
-    import numpy as np
-
-    gaps, estimated = np.isnan(raster.to_numpy()), ~np.isnan(np.asarray(result.mean))
-    uninformed = gaps & estimated & ~np.asarray(result.informed)
-    lines = [
-        f"Filled {counted(int((gaps & estimated).sum()), 'cell')}; "
-        f"{uninformed.sum():,} of them lie too far from data to be informed by them."
-        if gaps.any()
-        else "The raster has no gaps to fill."
-    ]
-    if left := int((gaps & ~estimated).sum()):
-        lines.append(
-            f"Left {counted(left, 'gap')} empty: masked, without a covariate, beyond "
-            "--max-distance, in an empty layer, or missing throughout a long stack."
-        )
-    if hidden := int((~gaps & ~estimated).sum()):
-        lines.append(
-            f"Left out {counted(hidden, 'observed cell')}: masked, or without a covariate."
-        )
-    return lines
+    say(*abridged(models), *counts, *written, quiet=products.quiet)

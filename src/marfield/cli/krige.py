@@ -96,12 +96,14 @@ def krige(
     *,
     model: options.ModelOptions,
     products: options.Products,
+    machine: options.Machine,
 ) -> None:
     """Estimate a field from scattered points or a series.
 
     Writes mean, std and predictive_std at the rows of --at, on the cells of --like, or on a grid
     over the data. Whatever is left out is fitted from the data.
     """
+    from contextlib import ExitStack
     from dataclasses import replace
 
     import numpy as np
@@ -116,6 +118,7 @@ def krige(
     from marfield.files.table import Dialect
     from marfield.files.tables import read_table
     from marfield.kriging.krige import Kriging
+    from marfield.kriging.large.parts import LARGEST_WHOLE
     from marfield.kriging.lookup import first_layer
     from marfield.kriging.targets import placed
 
@@ -163,7 +166,7 @@ def krige(
     choices |= column_arguments(covariate or (), noise, survey, rows, paths)
     data_rows, outputs = survey.frame(), Outputs(output, products)
 
-    with rows_as_lines(survey, rows), progress_bar(products.quiet) as progress:
+    with rows_as_lines(survey, rows), ExitStack() as stack:
         data, targets = placed(
             data_rows.iloc[:, : len(survey.positions.columns)],
             pd.Series(survey.values, name=survey.labels[-1]),
@@ -176,18 +179,27 @@ def krige(
             geographic=survey.positions.geographic or geographic,
         )
         outputs.check(paths, len(rows.at) if rows else targets.template, len(data_rows))
-        result = Kriging.of(data, targets, **choices).result(progress)
+        if machine != options.Machine() or survey.values.size > LARGEST_WHOLE:
+            from marfield.cli.large_krige import TableRun
 
-    models, estimated = model_lines(result), int(np.isfinite(result.mean).sum())
-    notes = [
-        survey.summary(),
-        f"Estimated at {counted(estimated, 'target')}; "
-        f"{estimated - int(result.informed.sum()):,} of them lie too far from data to be "
-        "informed by them.",
-        *score_lines(result, survey, rows),
-    ]
-    written = outputs.write(
-        result, models, notes, target_rows=rows.frame() if rows else None, data_rows=data_rows
-    )
+            named = value, coords, at_coords, like, spacing, geographic, crs, at_crs, noise
+            settings = repr((named, dialect, at_sheet, replace(model, workers=None)))
+            run = TableRun(data, targets, choices, outputs, machine)
+            result = stack.enter_context(run.result(paths, settings))
+        else:
+            with progress_bar(products.quiet) as progress:
+                result = Kriging.of(data, targets, **choices).result(progress)
+
+        models, estimated = model_lines(result), int(np.isfinite(result.mean).sum())
+        notes = [
+            survey.summary(),
+            f"Estimated at {counted(estimated, 'target')}; "
+            f"{estimated - int(result.informed.sum()):,} of them lie too far from data to be "
+            "informed by them.",
+            *score_lines(result, survey, rows),
+        ]
+        written = outputs.write(
+            result, models, notes, target_rows=rows.frame() if rows else None, data_rows=data_rows
+        )
     warn_of_sentinel(survey.values)
     say(notes[0], *models, *notes[1:], *written, quiet=products.quiet)

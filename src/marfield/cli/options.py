@@ -145,3 +145,20 @@ class Products:
         Option(metavar="FILE", help="Write one HTML page: maps, variogram, validation and model."),
     ] = None
     quiet: Quiet = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """Where the work is done. See `with_groups`."""
+
+    memory: Annotated[
+        str | None,
+        Option(
+            metavar="SIZE",
+            help="Stay within this much memory, such as 2GB. Left out, most of the machine's.",
+        ),
+    ] = None
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Use the Dask cluster whose scheduler listens here."),
+    ] = None

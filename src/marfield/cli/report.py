@@ -51,7 +51,11 @@ def warn_of_sentinel(values: "Floats") -> None:
     from marfield.files.numbers import suspected_sentinel
 
     if (code := suspected_sentinel(values)) is not None:
-        say(f"Warning: {code:.7g} counts as data. If it marks a gap, give --nodata {code:.7g}.")
+        say(sentinel_warning(code))
+
+
+def sentinel_warning(code: float) -> str:
+    return f"Warning: {code:.7g} counts as data. If it marks a gap, give --nodata {code:.7g}."
 
 
 def counted(count: int, noun: str) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from marfield._core.arrays import Floats, Ints
 from marfield.cli.survey import Survey, read_times
 from marfield.files.positions import Positions
-from marfield.files.table import Table
+from marfield.files.table import Table, whole_if_can
 from marfield.kriging.axis_names import counterpart
 from marfield.kriging.crs import disagree
 
@@ -92,10 +92,5 @@ class TableTargets:
 def _carried(table: Table, column: int) -> Any:
     """Return a column as numbers, unless that would spoil text or codes such as 007."""
     cells = table.cells[column].reset_index(drop=True)
-    if cells.dtype.kind in "iufbM" or cells.astype("string").str.match(r"0\d|\d{16}|\+").any():
-        return cells
-    with contextlib.suppress(ValueError):
-        numbers = pd.Series(table.numbers(column))
-        whole = numbers.dropna().mod(1).eq(0).all() and numbers.abs().max() < 2**53
-        return numbers.astype("Int64") if whole else numbers
-    return cells
+    found = None if cells.dtype.kind in "iufbM" else table.plain_numbers(column)
+    return cells if found is None else whole_if_can(pd.Series(found))

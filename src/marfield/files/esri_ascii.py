@@ -14,6 +14,7 @@ import xarray as xr
 from marfield._core.arrays import Floats
 from marfield.files.geotransform import as_image, open_image, placed
 from marfield.files.numbers import CellError, is_sentinel, parse_numbers
+from marfield.kriging.capacity import check_fits
 from marfield.kriging.labels import layer_labels
 
 _DEFAULT_NODATA = -9999.0
@@ -24,6 +25,7 @@ _TRAILER = re.compile(r"^(projection|notes)\b.*", re.I | re.M | re.S)
 def read_esri_ascii(path: Path) -> xr.DataArray:
     """Read a grid, with NaN for its nodata value."""
     with open_image(path, "AAIGrid", DATATYPE="Float64") as image:
+        check_fits(image.shape)
         text = _TRAILER.sub("", _HEADER.sub("", path.read_text("latin-1"), count=1))
         cells = pd.Series(text.split(), dtype=str)
         if cells.size != image.height * image.width:

@@ -14,7 +14,7 @@ import xarray as xr
 from rasterio.transform import Affine
 
 from marfield._core.arrays import Floats
-from marfield.kriging.capacity import check_fits
+from marfield.files.windows import check_claim
 from marfield.kriging.georeference import (
     crs_or_lon_lat,
     evened,
@@ -35,7 +35,7 @@ def open_image(path: Path, driver: str, **options: str) -> Iterator[Any]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", rasterio.errors.NotGeoreferencedWarning)
             with rasterio.open(path, driver=driver, **options) as image:
-                check_fits((image.count, *image.shape) if image.count > 1 else image.shape)
+                check_claim((image.count, *image.shape) if image.count > 1 else image.shape)
                 unplaced = image.transform.is_identity and (image.gcps[0] or image.rpcs)
                 if image.transform.b or image.transform.d or unplaced:
                     raise ValueError(
@@ -68,7 +68,7 @@ def as_image(raster: xr.DataArray) -> tuple[Floats, Affine, pyproj.CRS | None]:
     y, x = (evened(axis, _SLACK) for axis in grid.axes)
     if x is None or y is None:
         raise ValueError("This format needs evenly spaced coordinates. Write NetCDF (.nc).")
-    values = raster.transpose(..., *rows_first).to_numpy().reshape(-1, *grid.shape)
+    values = raster.transpose(..., *rows_first).data.reshape(-1, *grid.shape)
     crs = crs_or_lon_lat(raster, grid)
     stored = _stored_transform(raster)
     if stored and _describes(stored, x, y):

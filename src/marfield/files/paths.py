@@ -6,9 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+_STORE_MARKS = ("zarr.json", ".zgroup")
+
+
+def is_store(path: Path) -> bool:
+    """Tell whether a path is a Zarr store: the one kind of folder that counts as a file."""
+    return path.suffix.lower() == ".zarr" and any((path / m).is_file() for m in _STORE_MARKS)
+
 
 def check_readable(path: Path) -> None:
     """Refuse a path that is not a file with something in it."""
+    if is_store(path):
+        return
     if not path.is_file():
         raise ValueError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
     if not os.access(path, os.R_OK):
@@ -23,11 +32,12 @@ def check_writable(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     for path in outputs:
         if not path.parent.is_dir():
             raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-        if path.exists() and not path.is_file():
+        if path.exists() and not path.is_file() and not is_store(path):
             raise ValueError(f"Cannot write {path}: it exists and is not a file.")
         if not os.access(path if path.exists() else path.parent, os.W_OK):
             raise ValueError(f"Cannot write {path}: permission denied.")
-        if path.exists() and any(path.samefile(source) for source in sources):
+        held = (place for source in sources for place in (source, *source.resolve().parents))
+        if path.exists() and any(map(path.samefile, held)):
             raise ValueError(f"The output {path} is also an input. Choose another name.")
 
 
@@ -37,4 +47,7 @@ def staged(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".marfield-", dir=path.parent) as folder:
         yield Path(folder) / path.name
         for written in sorted(Path(folder).iterdir()):
-            written.replace(path.parent / written.name)
+            target = path.parent / written.name
+            if written.is_dir() and target.exists():  # A folder cannot replace anything.
+                target.replace(Path(folder) / f"{written.name}.old")
+            written.replace(target)

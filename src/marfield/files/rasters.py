@@ -2,22 +2,21 @@
 
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from marfield.files.esri_ascii import esri_ascii_paths, read_esri_ascii, write_esri_ascii
-from marfield.files.geotiff import read_geotiff, write_geotiff
+from marfield.files.geotiff import open_geotiff, write_geotiff
 from marfield.files.geotransform import as_image
 from marfield.files.names import find_name
-from marfield.files.netcdf import read_netcdf, write_netcdf
-from marfield.files.numbers import is_sentinel
+from marfield.files.netcdf import ZARR, open_netcdf, require_zarr, write_netcdf
 from marfield.files.paths import check_readable
+from marfield.files.windows import StoredRaster
 
-NETCDF = (".nc", ".nc4", ".cdf", ".netcdf")
+NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ZARR)  # One data model, in either container.
 GEOTIFF = (".tif", ".tiff", ".gtiff")
 ESRI_ASCII = (".asc",)
 RASTER_SUFFIXES = (*NETCDF, *GEOTIFF, *ESRI_ASCII)
-RASTER_FORMATS = "NetCDF (.nc), GeoTIFF (.tif) or ESRI ASCII (.asc)"
+RASTER_FORMATS = "NetCDF (.nc), GeoTIFF (.tif), Zarr (.zarr) or ESRI ASCII (.asc)"
 
 
 def read_raster(
@@ -31,26 +30,35 @@ def read_raster(
 
     `nodata` adds values that mean a gap. `any_variable` is for callers that want only the grid.
     """
+    return open_raster(path, variable, nodata=nodata, any_variable=any_variable).loaded()
+
+
+def open_raster(
+    path: Path,
+    variable: str | None = None,
+    *,
+    nodata: tuple[float, ...] = (),
+    any_variable: bool = False,
+) -> StoredRaster:
+    """Like `read_raster`, but leave the cells in the file, where its format allows."""
     check_readable(path)
     suffix = path.suffix.lower()
     if suffix in NETCDF:
-        raster = read_netcdf(path, variable, any_variable=any_variable)
+        raster = open_netcdf(path, variable, any_variable=any_variable)
     elif suffix in GEOTIFF:
-        raster = read_geotiff(path, variable)
+        raster = open_geotiff(path, variable)
     elif suffix in (*ESRI_ASCII, ".txt"):  # ArcGIS also saves these grids as .txt.
         find_name(variable or "1", ["1"], "band", path)
-        raster = read_esri_ascii(path)
+        raster = StoredRaster.in_memory(read_esri_ascii(path))
     else:
         raise ValueError(f"The suffix of {path} names no raster format. Use {RASTER_FORMATS}.")
-    values = raster.to_numpy().astype(np.float64)
-    for sentinel in nodata:
-        values[is_sentinel(values, sentinel)] = np.nan
-    return raster.copy(data=values)
+    return raster.with_nodata(nodata)
 
 
 def raster_paths(like: xr.DataArray, names: list[str], path: Path) -> list[Path]:
     """Return the files that variables on this grid would take, if the format can hold it."""
     suffix = path.suffix.lower()
+    require_zarr(path)
     if suffix not in NETCDF:
         as_image(like)
     return esri_ascii_paths(like, names, path) if suffix in ESRI_ASCII else [path]

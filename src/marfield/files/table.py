@@ -88,7 +88,7 @@ class Table:
     ) -> "Table":
         """Make a table of stripped text, without the blank columns on either side."""
         given = dict(enumerate(header or ()))
-        used = [column for column in cells if given.get(column) or (cells[column] != "").any()]
+        used = [column for column in cells if given.get(column) or _is_used(cells[column])]
         kept = list(range(min(used, default=0), max(used, default=-1) + 1))
         names = tuple(given.get(column) or str(number) for number, column in enumerate(kept, 1))
         return cls(path, cells[kept].set_axis(range(len(kept)), axis=1), names, dialect, row_word)
@@ -114,6 +114,15 @@ class Table:
         for sentinel in self.dialect.nodata:
             values = np.where(is_sentinel(values, sentinel), np.nan, values)
         return values
+
+    def plain_numbers(self, column: int) -> Floats | None:
+        """Return a column as floats, unless that would spoil text or codes such as 007."""
+        if self._text(column).str.match(r"0\d|\d{16}|\+").any():
+            return None
+        try:
+            return self.numbers(column)
+        except ValueError:
+            return None
 
     def angles(self, column: int) -> Floats:
         """Return a column of longitudes or latitudes in degrees, however they are written."""
@@ -158,3 +167,12 @@ class Table:
     def _marks(self) -> frozenset[str]:
         top = self.cells.head(_ROWS_FOR_MARKS).select_dtypes(exclude=["number", "datetime"])
         return frozenset(decimal_marks(pd.Series(top.to_numpy().ravel(), dtype="string").dropna()))
+
+
+def _is_used(cells: pd.Series) -> bool:
+    return bool((cells.notna() if cells.dtype.kind in "if" else cells != "").any())
+
+
+def whole_if_can(numbers: pd.Series) -> pd.Series:
+    is_whole = (numbers.isna() | ((numbers % 1 == 0) & (numbers.abs() < 2**53))).all()
+    return numbers.astype("Int64") if is_whole else numbers

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -24,6 +24,9 @@ from marfield.kriging.raster_covariates import piled_covariates
 from marfield.kriging.result import Result
 from marfield.kriging.stack import StackResult
 from marfield.kriging.trend import UndeterminedTrend
+
+if TYPE_CHECKING:
+    from marfield.kriging.large.lazy import LazyResult
 
 _SMALL_LAYER = 50_000  # Cells. Up to here a core for each layer beats all cores for one.
 
@@ -50,7 +53,7 @@ def fill(
     shared_fit: bool = False,
     fill_always_missing: bool = False,
     progress: Callable[[float], None] | None = None,
-) -> Result | StackResult:
+) -> "Result | StackResult | LazyResult":
     """Estimate the field behind a gappy, noisy raster. Whatever is left out is fitted.
 
     Parameters
@@ -109,20 +112,37 @@ def fill(
     if max_distance is not None and not max_distance >= 0:
         raise ValueError(f"max_distance must not be negative; got {max_distance}.")
     layers = Layers.of(raster, dims, time)
+    choices: dict[str, Any] = {
+        "model": model,
+        "covariance": covariance,
+        "family": family,
+        "trend": trend,
+        "transform": transform,
+        "bounds": bounds,
+        "local_variance": local_variance,
+        "tolerance": tolerance,
+    }
+    if layers.raster.chunks:
+        from marfield.kriging.large.lazy import fill_lazily
+
+        if progress is not None:
+            raise ValueError("A raster on Dask takes no progress. Use Dask's own progress bar.")
+        return fill_lazily(
+            layers,
+            **choices,
+            noise_variance=noise_variance,
+            covariates=covariates,
+            workers=workers,
+            mask=mask,
+            max_distance=max_distance,
+            keep_observed=keep_observed,
+            shared_fit=shared_fit,
+            fill_always_missing=fill_always_missing,
+        )
     values = layers.pile(layers.raster, "The raster").astype(np.float64)
     keep = _unmasked_cells(layers, values, mask)
     terms = piled_covariates(layers, covariates)
-    method = Method.of(
-        replace(layers.space, covariates=terms.shape[-1]),
-        model=model,
-        covariance=covariance,
-        family=family,
-        trend=trend,
-        transform=transform,
-        bounds=bounds,
-        local_variance=local_variance,
-        tolerance=tolerance,
-    )
+    method = Method.of(replace(layers.space, covariates=terms.shape[-1]), **choices)
     keep &= ~np.isnan(terms).any(axis=-1)
     observed = keep & ~np.isnan(values)
     _check_data(layers, values, observed, method)

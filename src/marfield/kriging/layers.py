@@ -117,6 +117,17 @@ class Layers:
 
         A DataArray is matched by its coordinates, and a plain array by its shape.
         """
+        return (
+            self._spread(self._on_cells(companion, name)).to_numpy().reshape(-1, *self.grid.shape)
+        )
+
+    def lazy_pile(self, companion: ArrayLike | xr.DataArray, name: str) -> Any:
+        """Do the same on Dask."""
+        array = self._on_cells(companion, name)
+        lazy = array if array.chunks else array.chunk("auto")
+        return self._spread(lazy).data.reshape(-1, *self.grid.shape)
+
+    def _on_cells(self, companion: ArrayLike | xr.DataArray, name: str) -> xr.DataArray:
         if companion is self.raster:
             array = self.raster
         elif isinstance(companion, xr.DataArray) and self.labelled:
@@ -129,9 +140,11 @@ class Layers:
             raise ValueError(
                 f"{name} has shape {values.shape}; the raster has {self.raster.shape}."
             )
+        return array
+
+    def _spread(self, array: xr.DataArray) -> xr.DataArray:
         absent = {dim: size for dim, size in self.raster.sizes.items() if dim not in array.dims}
-        spread = array.expand_dims(absent).transpose(*self._piled_dims)
-        return spread.to_numpy().reshape(-1, *self.grid.shape)
+        return array.expand_dims(absent).transpose(*self._piled_dims)
 
     def unpile(self, piled: NDArray[Any]) -> NDArray[Any]:
         """Undo `pile`, keeping any axes in front of the layer axis."""
@@ -207,6 +220,8 @@ def _along_index(series: pd.Series) -> xr.DataArray:
 
 
 def _unmasked(values: ArrayLike | xr.DataArray) -> NDArray[Any]:
+    if hasattr(values, "dask"):
+        return getattr(values, "data", values)  # type: ignore[return-value]
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), np.nan, np.ma.getdata(values))
     return np.asarray(values)
@@ -216,7 +231,8 @@ def check_quantity(raster: xr.DataArray, name: str = "The raster") -> None:
     """Refuse a raster whose cells are not plain measurements."""
     if raster.ndim == 0 or raster.size == 0:
         raise ValueError(f"{name} has no cells to fill: its shape is {raster.shape}.")
-    check_fits(raster.shape)
+    if not raster.chunks:
+        check_fits(raster.shape)
     if raster.dtype.kind not in "iuf":
         raise ValueError(f"{name} must hold real numbers; it holds {raster.dtype}.")
     if mark := next((mark for mark in CATEGORICAL_MARKS if mark in raster.attrs), None):

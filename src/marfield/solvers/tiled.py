@@ -28,7 +28,7 @@ _OCTAVES = 30  # Of distances, at which the covariance is probed.
 _COARSE = 4  # In typical spacings.
 
 
-def ranked(geometry: Geometry, chosen: Ints) -> Floats:
+def _ranked(geometry: Geometry, chosen: Ints) -> Floats:
     """Return the spacing of the chosen sites among themselves."""
     lattice = geometry.sites.lattice
     if lattice is None or geometry.steps is None:
@@ -226,7 +226,7 @@ class TiledSolver:
         self._tiles = Tiles(design, geometry, side, spacing, grading, thickness, tile_size, refined)
 
     def _graded(self, sites: Ints, prior: Prior) -> tuple[Floats, Grading]:
-        spacing = ranked(self._geometry, sites)
+        spacing = _ranked(self._geometry, sites)
         census, lines = np.unique(spacing, return_counts=True), self._thickness.lines
         return spacing, graded(self._geometry, census, prior, lines, self._tolerance)
 

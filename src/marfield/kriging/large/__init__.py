@@ -1,0 +1,1 @@
+"""Kriging part by part on Dask, for data that are larger than memory or than one machine."""
