@@ -118,3 +118,12 @@ def test_an_unconverged_fit_raises(beta):
         mf.learn.sparse_low_rank(
             factor_samples(50, 20, 1, 0), alpha=0.05, beta=beta, max_iterations=1
         )
+
+
+def test_a_covariance_that_settles_in_one_sweep_still_gives_its_precision():
+    # With few edges the sweeps stop changing at once, before the regressions have caught up.
+    for seed in range(300):
+        C = np.corrcoef(factor_samples(40, 4, 1.0, seed).T)
+        alpha = 0.9 * np.abs(C - np.eye(4)).max()
+        fit = mf.learn.graphical_lasso(C, alpha=alpha, tolerance=1e-7)
+        assert optimality_errors(C, fit.sparse, fit.low_rank, alpha, np.inf).max() <= 1e-7

@@ -20,6 +20,7 @@ from marfield.learn.factors import Factors
 from marfield.learn.lasso import Regressions
 
 _MEMORY = 5  # Steps that Anderson's extrapolation looks back on.
+_ROUNDING = 1e-14
 _PATIENCE = 6  # Steps in which the alternation must halve its change.
 
 
@@ -94,7 +95,9 @@ class _Problem:
                 split = self.judged(lasso.precision()) if change < goal else None
                 yield split
                 if split:
-                    goal = change * np.clip(0.5 * self.tolerance / split.violation, 0.01, 0.5)
+                    # The regressions lag a sweep behind a covariance that has stopped changing.
+                    shortfall = np.clip(0.5 * self.tolerance / split.violation, 0.01, 0.5)
+                    goal = max(change * shortfall, _ROUNDING)
 
     def admm(self) -> Iterator[Split | None]:
         sparse = np.eye(len(self.correlation))
