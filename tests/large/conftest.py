@@ -29,6 +29,7 @@ def scene():
     values = np.full(seen.size, np.nan)
     values[seen] = 5 + oracle.draw(kernel, cells[seen], 0.01)
     exact = oracle.krige(kernel, cells[seen], values[seen], cells, 0.01)
+    values.flags.writeable = False
     return SimpleNamespace(values=values.reshape(shape), cells=cells, seen=seen, exact=exact)
 
 

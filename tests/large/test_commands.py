@@ -103,7 +103,7 @@ def test_a_store_is_replaced_but_no_other_folder(run, raster):
 
 
 def test_a_long_stack_is_filled_as_in_memory(run, raster, monkeypatch):
-    stack = xr.DataArray(raster.to_numpy()[:60, :12].reshape(5, 12, 12), dims=("time", "y", "x"))
+    stack = xr.DataArray(np.stack(np.split(raster.values[:60, :12], 5)), dims=("time", "y", "x"))
     stack[3] = np.nan
     xr.Dataset({"height": stack, "lake": stack[0] * 0 + (stack.x > 9)}).to_netcdf("in.nc")
     line = f"fill in.nc --variable height --mask lake {MODEL} -o"

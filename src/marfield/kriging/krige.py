@@ -11,6 +11,8 @@ from marfield._core.arrays import Bools
 from marfield.covariance.base import Covariance
 from marfield.covariance.pairs import MatrixFunction
 from marfield.kriging import frames
+from marfield.kriging.areas.result import AreaResult
+from marfield.kriging.areas.targets import AreaTargets, placed_with_areas
 from marfield.kriging.columns import variances_of
 from marfield.kriging.display.point_layout import PointLayout
 from marfield.kriging.labelled import labelled_like
@@ -20,7 +22,7 @@ from marfield.kriging.point_covariates import covariates_of, listed_terms
 from marfield.kriging.point_data import PointData
 from marfield.kriging.problem import Problem
 from marfield.kriging.result import Result
-from marfield.kriging.targets import Targets, placed
+from marfield.kriging.targets import Targets
 
 
 def krige(
@@ -42,6 +44,7 @@ def krige(
     times: ArrayLike | str | None = None,
     at_times: Any = None,
     spacing: ArrayLike | None = None,
+    block: ArrayLike | None = None,
     geographic: bool | None = None,
     crs: Any = None,
     at_crs: Any = None,
@@ -59,8 +62,9 @@ def krige(
     values : (n,) floats, or the name of a column
         A row whose value is NaN or masked is dropped, and counted in ``result.dropped``.
         With a name, `coords` is the whole table, and its coordinates are found by their names.
-    at : (m, d) floats, DataFrame, Grid or DataArray, optional
+    at : (m, d) floats, DataFrame, Grid, DataArray or areas, optional
         The targets. A DataFrame gives Series, and a raster gives DataArrays on its cells.
+        `Blocks`, `Shapes`, `Functionals` and Shapely geometries give averages.
         Left out, they are a new grid over the data.
     covariance : Covariance or function, optional
         Used as it is.
@@ -90,6 +94,8 @@ def krige(
         each of `at_times`; by default at a raster's own times, or else at the data's.
     spacing : float or one for each axis, optional
         The step of the new grid, if `at` is left out.
+    block : float or one for each axis, optional
+        Estimate the average over a block of this size around each target.
     geographic : bool, optional
         Coordinates are (longitude, latitude) in degrees, and lengths are in km. Left out, it
         follows from the columns' names or the CRS.
@@ -113,11 +119,12 @@ def krige(
     (array([1.296109]), array([0.761594]))
     """
     named = [name for name in (*listed_terms(covariates), noise_variance) if isinstance(name, str)]
-    data, targets = placed(
+    data, targets = placed_with_areas(
         coords,
         values,
         at,
         spacing=spacing,
+        block=block,
         times=times,
         at_times=at_times,
         crs=crs,
@@ -170,8 +177,14 @@ class Kriging:
         **choices: Any,
     ) -> "Kriging":
         """Check everything, and fit what is left out. `choices` are those of `Method`."""
-        known, wanted = covariates_of(data, targets, covariates, at_covariates)
+        areas = targets if isinstance(targets, AreaTargets) else None
+        if areas:
+            known, wanted = areas.covariates(data, covariates, at_covariates)
+        else:
+            known, wanted = covariates_of(data, targets, covariates, at_covariates)
         method = Method.of(data.space(known.shape[1]), **choices)
+        if areas:
+            areas.check_linear(method)
         reached = np.asarray(~np.isnan(wanted).any(axis=1))
         there = targets.points if reached.all() else targets.points[reached]
         problem = replace(
@@ -191,6 +204,9 @@ class Kriging:
         at_noise = at_noise[reached] if np.ndim(at_noise) else at_noise
         method = method.with_power([problem], noise, workers)
         fitted = method.fit([problem], noise, workers)
+        if areas:
+            problem = areas.pose(problem, data, reached, fitted, method.tolerance)
+            at_noise = 0.0 if at_noise is None else at_noise
         return cls(PointLayout(data, targets), problem, method, fitted, reached, at_noise, workers)
 
     def result(self, progress: Callable[[float], None] | None = None) -> Result:
@@ -204,4 +220,5 @@ class Kriging:
             for name, values in result.maps().items()
         }
         dropped = data.values.size - data.present.size
-        return replace(result, **maps, dropped=dropped, layout=self.layout)
+        result = replace(result, **maps, dropped=dropped, layout=self.layout)
+        return AreaResult(**vars(result)) if isinstance(targets, AreaTargets) else result

@@ -23,6 +23,7 @@ from marfield.solvers.routes import choose_solver, with_least_noise
 _DIFFERENCE = 1e-4
 _LONGEST_STEP = 1.5
 _MOST_STEPS = 200
+_AT_WALL = 1e-9  # Rounding moves a parameter this far off its bound.
 _ROUGH = 0.05  # The gain in log-likelihood below which a search stops.
 _NOISE_RANGE = (1e-10, 10.0)  # As shares of the data's variance.
 
@@ -222,10 +223,8 @@ def _descend(
     value, radius = deviance(vector), _LONGEST_STEP
     for _ in range(most_steps):
         gradient, information = curvature(vector)
-        free = ~(((vector <= low) & (gradient > 0)) | ((vector >= high) & (gradient < 0)))
         while True:
-            step = np.zeros_like(vector)
-            step[free] = _bounded_step(gradient[free], information[np.ix_(free, free)], radius)
+            step = _step_in_box(gradient, information, radius, low - vector, high - vector)
             promised = -(gradient + information @ step / 2) @ step
             if not promised > enough:
                 return vector, information
@@ -248,7 +247,23 @@ def _descend(
     return vector, information
 
 
-def _bounded_step(gradient: Floats, information: Floats, radius: float) -> Floats:
+def _step_in_box(
+    gradient: Floats, information: Floats, radius: float, low: Floats, high: Floats
+) -> Floats:
+    """Walk to the first wall, hold that entry there, and go on with the others."""
+    step = np.zeros_like(gradient)
+    free = np.flatnonzero(np.where(gradient > 0, -low, high) > _AT_WALL)
+    while free.size and (room := radius - np.abs(step[free]).max()) > 0:
+        slope = (gradient + information @ step)[free]
+        onward = _damped_step(slope, information[np.ix_(free, free)], room)
+        to_wall = np.abs(np.where(onward < 0, low[free], high[free]) - step[free])
+        share = np.minimum(to_wall / np.maximum(np.abs(onward), 1e-200), 1)
+        step[free] += share.min() * onward
+        free = np.delete(free, share.argmin()) if share.min() < 1 else free[:0]
+    return step
+
+
+def _damped_step(gradient: Floats, information: Floats, radius: float) -> Floats:
     """Return the Newton step with the least damping that keeps every entry within the radius."""
     strength, directions = np.linalg.eigh(information)
     damping = (np.abs(gradient).sum() / radius + 1e-300) * 2.0 ** np.arange(-45, 1)
