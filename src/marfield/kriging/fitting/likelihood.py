@@ -23,6 +23,7 @@ from marfield.solvers.routes import choose_solver, with_least_noise
 _DIFFERENCE = 1e-4
 _LONGEST_STEP = 1.5
 _MOST_STEPS = 200
+_MEMORY = 0.8  # The share of a correction to the curvature that outlasts a step.
 _AT_WALL = 1e-9  # Rounding moves a parameter this far off its bound.
 _ROUGH = 0.05  # The gain in log-likelihood below which a search stops.
 _NOISE_RANGE = (1e-10, 10.0)  # As shares of the data's variance.
@@ -221,11 +222,19 @@ def _descend(
 ) -> tuple[Floats, Floats]:
     """Minimise within bounds until a step gains less than `enough`. Also return the curvature."""
     value, radius = deviance(vector), _LONGEST_STEP
+    step, gradient, unforeseen = 0 * vector, 0 * vector, np.zeros(2 * vector.shape)
     for _ in range(most_steps):
-        gradient, information = curvature(vector)
+        before, (gradient, information) = gradient, curvature(vector)
+        # Data that are unlike the model bend the deviance more than its information says.
+        foreseen = (information + unforeseen) @ step
+        surprise = gradient - before - foreseen
+        unforeseen *= _MEMORY
+        if surprise @ step > foreseen @ step / 2:
+            unforeseen += np.outer(surprise, surprise) / (surprise @ step)
+        bend = information + unforeseen
         while True:
-            step = _step_in_box(gradient, information, radius, low - vector, high - vector)
-            promised = -(gradient + information @ step / 2) @ step
+            step = _step_in_box(gradient, bend, radius, low - vector, high - vector)
+            promised = -(gradient + bend @ step / 2) @ step
             if not promised > enough:
                 return vector, information
             trial = (vector + step).clip(low, high)

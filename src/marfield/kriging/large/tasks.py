@@ -97,7 +97,7 @@ def _on_cluster(
 
     futures, results = client.get(graph, keys, sync=False), {}
     try:
-        for future, result in as_completed(futures, with_results=True):
+        for future, result in as_completed(futures, client.loop, with_results=True):
             results[future.key] = result
             future.release()  # Or a lost worker would have it done again.
             finished(future.key)
