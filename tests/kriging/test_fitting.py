@@ -64,6 +64,14 @@ def test_noise_alone_is_fitted_to_a_given_covariance():
     assert result.noise_variance == pytest.approx(0.4, rel=0.15)
 
 
+@pytest.mark.parametrize("slope", [0.0, 0.6])
+def test_a_cliff_is_fitted_though_it_is_unlike_any_model(slope):
+    rows, columns = np.indices((120, 120))
+    cliff, hidden = 1.0 * (columns + slope * rows > 70), oracle.clouds((120, 120), 0.3)
+    result = mf.fill(np.where(hidden, np.nan, cliff), family="exponential")
+    assert np.mean(np.abs(result.mean - cliff)[hidden] > 0.5) < 0.01
+
+
 def test_time_gets_its_own_length():
     rng = np.random.default_rng(0)
     stations = np.tile(rng.uniform(0, 1e5, (25, 2)), (40, 1))

@@ -1,6 +1,7 @@
 """GeoTIFF rasters."""
 
 import warnings
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,15 @@ def write_geotiff(layers: xr.Dataset, path: Path) -> None:
                 for unit in np.resize(np.asarray(units), len(labels))
             ]
             image.update_tags(**layers.attrs)
+            gaps = {}
             for number, band in enumerate(bands, 1):
                 for top in range(0, height, _TILE):  # A band on Dask is read strip by strip.
                     strip = np.asarray(band[top : top + _TILE], dtype=np.float64)
-                    image.write(strip, number, window=((top, top + len(strip)), (0, width)))
+                    window = (top, top + len(strip)), (0, width)
+                    image.write(strip, number, window=window)
+                    gaps[number, window] = np.isnan(strip).sum()
+        # rasterio ignores a failure while the file is closed, and lost blocks read as gaps.
+        with suppress(OSError), rasterio.open(path) as image:
+            if all(np.isnan(image.read(n, window=w)).sum() == gaps[n, w] for n, w in gaps):
+                return
+    raise OSError(f"Cannot write all of {path.name}. Is the disk full?")
