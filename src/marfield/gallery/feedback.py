@@ -23,8 +23,11 @@ def run(page: Page) -> None:
 
     rows: list[tuple[object, ...]] = []
     solutions = {}
-    for count in 0, few, 3 * few, side, 4 * side, *page.pick(small=(), default=(), full=("full",)):
-        label = {0: "0 (BP)", few: f"{few} (log N)"}.get(count, str(count))
+    counts: dict[str, int | str] = {"0 (BP)": 0, f"{few} (log N)": few}
+    counts |= {str(count): count for count in (3 * few, side, 4 * side)}
+    if page.size == "full":
+        counts["full"] = "full"
+    for label, count in counts.items():
         try:
             solution = mf.solve(model, "feedback", size=count, workers=page.workers)
         except mf.ConvergenceError:

@@ -12,7 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import squareform
 
 from marfield._core.arrays import Floats, Ints, offsets
-from marfield.learn.samples import Names, checked_whole, is_numbered
+from marfield.learn.samples import Names, is_numbered
+from marfield.tree.model import whole_number
 
 
 class Level(NamedTuple):
@@ -58,7 +59,7 @@ def learned_levels(correlation: Floats, counts: Sequence[int] | None) -> list[Le
     size = len(correlation)
     if counts is None:
         counts = [round(size ** (2 / 3)), round(size ** (1 / 3))] if size > 5 else []
-    if any(checked_whole(count, "Each of groups") >= size for count in counts):
+    if any(whole_number("Each of groups", count) >= size for count in counts):
         raise ValueError(f"Each of groups must be less than the {size} columns; got {counts}.")
     distance = np.sqrt((1 - np.abs(correlation)).clip(0))
     merged = linkage(squareform(distance, checks=False), "ward")[:, :2].astype(np.int64)

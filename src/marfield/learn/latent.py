@@ -9,16 +9,18 @@ from scipy.sparse.csgraph import dijkstra
 
 from marfield._core.arrays import Floats, Ints, Seed
 from marfield._core.threads import run_all
+from marfield.covariance.base import positive
 from marfield.learn import discrete_tree
 from marfield.learn.counts import Counts, distances_from
 from marfield.learn.discrete_tree import CategoricalTree
 from marfield.learn.gaussian_tree import GaussianTree, TreeFit
 from marfield.learn.grouping import Skeleton, Thresholds, group
 from marfield.learn.moments import Moments
-from marfield.learn.samples import checked_number, checked_whole
+from marfield.learn.samples import checked_number
 from marfield.learn.shapes import adjacency, correlation_signs, rooted, spanning_tree
 from marfield.learn.spanning import MOST_ITERATIONS, TOLERANCE, statistics
 from marfield.tree.discrete import DiscreteTree
+from marfield.tree.model import whole_number
 
 _Fit = TypeVar("_Fit")
 
@@ -88,13 +90,13 @@ def latent_tree(
     if method not in ("clgrouping", "recursive"):
         raise ValueError(f"method must be 'clgrouping' or 'recursive'; got {method!r}.")
     given = (
-        None if epsilon is None else checked_number(epsilon, "epsilon"),
-        None if tau is None else checked_number(tau, "tau", infinite=True),
-        None if shortest is None else checked_number(shortest, "shortest", zero=True),
+        None if epsilon is None else positive("epsilon", epsilon),
+        None if tau is None else checked_number("tau", tau, infinite=True),
+        None if shortest is None else checked_number("shortest", shortest, zero=True),
     )
-    pseudocount = checked_number(pseudocount, "pseudocount", zero=True)
-    limits = checked_number(tolerance, "tolerance"), checked_whole(max_iterations, "max_iterations")
-    restarts = checked_whole(restarts, "restarts", 0)
+    pseudocount = checked_number("pseudocount", pseudocount, zero=True)
+    limits = positive("tolerance", tolerance), whole_number("max_iterations", max_iterations)
+    restarts = whole_number("restarts", restarts, 0)
     found = statistics(samples, covariance, sample_count, discrete, workers)
     if isinstance(found, Counts):
         learner = _DiscreteLearner(found, pseudocount, workers)

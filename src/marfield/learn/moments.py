@@ -13,6 +13,7 @@ from marfield._core.memory import require_memory
 from marfield.learn import samples as tables
 from marfield.learn.definite import is_definite
 from marfield.learn.samples import Names
+from marfield.tree.model import whole_number
 
 _COPY = 1 - 1e-12  # A larger correlation makes one column a copy of another.
 _ROUNDING = 1e-6  # How asymmetric or indefinite a matrix may be, since files round its entries.
@@ -103,7 +104,7 @@ class Moments:
                 "give the samples instead."
             )
         _finish(correlation, names)
-        count = None if count is None else tables.checked_whole(count, "sample_count", 2)
+        count = None if count is None else whole_number("sample_count", count, 2)
         return cls(names, np.zeros(len(names)), scale, correlation, count)
 
     @cached_property

@@ -9,14 +9,16 @@ import numpy as np
 
 from marfield._core.arrays import Floats, Ints, Seed, read_only
 from marfield._core.memory import require_memory
+from marfield.covariance.base import positive
 from marfield.learn import drawing
 from marfield.learn.decomposition import Split, decompose
 from marfield.learn.definite import dense_threads, is_definite
 from marfield.learn.gaussian import PrecisionModel
 from marfield.learn.moments import Moments, is_matrix
-from marfield.learn.samples import as_frame, checked_number, checked_whole
+from marfield.learn.samples import as_frame, checked_number
 from marfield.learn.shapes import spanning_tree
 from marfield.learn.validation import Fitter, cross_validate
+from marfield.tree.model import whole_number
 
 _FOLD_TOLERANCE = 1e-3
 _WORKING_MATRICES = 30
@@ -129,11 +131,11 @@ def sparse_low_rank(
     (1, [(0, 1)])
     """
     given = {
-        "alpha": None if alpha is None else checked_number(alpha, "alpha", zero=True),
-        "beta": None if beta is None else checked_number(beta, "beta", infinite=True),
+        "alpha": None if alpha is None else checked_number("alpha", alpha, zero=True),
+        "beta": None if beta is None else checked_number("beta", beta, infinite=True),
     }
-    tolerance = checked_number(tolerance, "tolerance")
-    max_iterations = checked_whole(max_iterations, "max_iterations")
+    tolerance = positive("tolerance", tolerance)
+    max_iterations = whole_number("max_iterations", max_iterations)
     correlation = as_frame(correlation)
     size = correlation.shape[1]
     require_memory(8 * _WORKING_MATRICES * size**2, f"Learning on {size:,} columns")

@@ -163,7 +163,7 @@ def duplicated(first: Name, second: Name) -> ValueError:
     )
 
 
-def checked_number(value: float, name: str, *, zero: bool = False, infinite: bool = False) -> float:
+def checked_number(name: str, value: float, *, zero: bool = False, infinite: bool = False) -> float:
     """Return a positive number. Zero or infinity may be allowed too."""
     if isinstance(value, int | float | np.integer | np.floating) and (
         0 < value < np.inf or (zero and value == 0) or (infinite and value == np.inf)
@@ -171,9 +171,3 @@ def checked_number(value: float, name: str, *, zero: bool = False, infinite: boo
         return float(value)
     wanted = ("zero or more" if zero else "positive") + ("" if infinite else " and finite")
     raise ValueError(f"{name} must be {wanted}; got {value!r}.")
-
-
-def checked_whole(value: int, name: str, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from marfield._core.arrays import Floats, Ints, Seed, offsets
+from marfield.covariance.base import positive
 from marfield.learn.decomposition import decompose
 from marfield.learn.definite import dense_threads, invert, is_definite
 from marfield.learn.descent import minimize
@@ -16,11 +17,12 @@ from marfield.learn.gaussian import marginal_precision
 from marfield.learn.gaussian_tree import TreeFit
 from marfield.learn.hierarchy import given_levels, layered_tree, learned_levels
 from marfield.learn.moments import Moments
-from marfield.learn.samples import checked_number, checked_whole
+from marfield.learn.samples import checked_number
 from marfield.learn.shapes import correlation_signs, depths, spanning_tree
 from marfield.learn.sim_model import SimModel, tree_links
 from marfield.learn.spanning import MOST_ITERATIONS, TOLERANCE
 from marfield.learn.validation import Fitter, cross_validate
+from marfield.tree.model import whole_number
 
 _STRONGEST = 0.99  # A group of one would otherwise merge with its member.
 _FOLD_TOLERANCE = 1e-4
@@ -67,9 +69,9 @@ def sim(
     """
     if hierarchy is not None and groups is not None:
         raise ValueError("Give hierarchy or groups, not both.")
-    gamma = None if gamma is None else checked_number(gamma, "gamma", zero=True)
-    tolerance = checked_number(tolerance, "tolerance")
-    max_iterations = checked_whole(max_iterations, "max_iterations")
+    gamma = None if gamma is None else checked_number("gamma", gamma, zero=True)
+    tolerance = positive("tolerance", tolerance)
+    max_iterations = whole_number("max_iterations", max_iterations)
     moments = Moments.given(samples, covariance, None)
     size = len(moments.names)
     levels = None if hierarchy is None else given_levels(hierarchy, moments.names)

@@ -47,7 +47,7 @@ def chow_liu(
     >>> mf.learn.chow_liu(walks).edges
     [(0, 1), (1, 2), (2, 3)]
     """
-    pseudocount = tables.checked_number(pseudocount, "pseudocount", zero=True)
+    pseudocount = tables.checked_number("pseudocount", pseudocount, zero=True)
     found = statistics(samples, covariance, None, discrete, workers)
     if isinstance(found, Moments):
         parent = spanning_tree(found.correlation)

@@ -11,7 +11,7 @@ from marfield._core.arrays import Floats, Seed
 from marfield._core.threads import run_all
 from marfield.learn.gaussian import dense_scores
 from marfield.learn.moments import Moments
-from marfield.learn.samples import checked_whole
+from marfield.tree.model import whole_number
 
 Fitter = Callable[..., Floats]  # Takes the penalties by name, and returns a precision.
 
@@ -38,7 +38,7 @@ def cross_validate(
             f"Choosing {' and '.join(start)} by cross-validation needs the samples. "
             "Give them in place of the matrix, or give the penalties."
         )
-    if len(rows) < 2 * checked_whole(folds, "folds", 2):
+    if len(rows) < 2 * whole_number("folds", folds, 2):
         raise ValueError(
             f"{len(rows)} rows are too few for {folds} folds. Give {' and '.join(start)}."
         )

@@ -1,5 +1,6 @@
 """Building a tree model from the root down, a batch of like nodes at a time."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from marfield._core.arrays import Floats, Ints
 from marfield._core.memory import require_memory
+from marfield.graph.model import grid_shape
 from marfield.priors.states import EPSILON, Nodes, assemble
 from marfield.tree.layout import Blocks
 from marfield.tree.model import TreeModel
@@ -80,11 +82,9 @@ def project(joint: Floats, given: int) -> Floats:
 
 def checked_shape(shape: int | Sequence[int], bytes_per_cell: float) -> tuple[int, ...]:
     """Return a raster's shape as a tuple, if a model of it can be held in memory."""
-    sides = np.atleast_1d(shape)
-    if sides.ndim != 1 or sides.size == 0 or sides.dtype.kind not in "iu" or sides.min() < 1:
-        raise ValueError(f"shape must hold whole numbers, each at least 1; got {shape!r}.")
-    require_memory(sides.prod(dtype=np.float64) * bytes_per_cell, f"A model of shape {shape}")
-    return tuple(sides.tolist())
+    sides = grid_shape(shape)
+    require_memory(math.prod(sides) * bytes_per_cell, f"A model of shape {shape}")
+    return sides
 
 
 def depth_of(size: int) -> int:

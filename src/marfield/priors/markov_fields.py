@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from marfield._core.arrays import Ints
+from marfield.covariance.base import positive
 from marfield.graph.model import GraphModel, grid_shape, symmetric_matrix
 from marfield.graph.pattern import Matrix
 
@@ -78,17 +78,12 @@ def laplacian(shape: tuple[int, ...], periodic: bool | Sequence[bool] = False) -
     return sum(_difference_penalty(shape, orders, periodic) for orders in unit)
 
 
-def check_weight(name: str, value: float) -> None:
-    if not 0 < value < math.inf:
-        raise ValueError(f"{name} must be positive and finite; got {value}.")
-
-
 def _penalised(
     shape: tuple[int, ...] | None, penalty: Matrix, weight: float, ridge: float
 ) -> GraphModel:
-    check_weight("weight", weight)
+    positive("weight", weight)
     if ridge != 0:
-        check_weight("ridge", ridge)
+        positive("ridge", ridge)
     return GraphModel(weight * penalty + ridge * sparse.eye_array(penalty.shape[0]), shape=shape)
 
 

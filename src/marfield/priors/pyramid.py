@@ -11,11 +11,11 @@ from scipy import optimize, sparse
 
 from marfield._core.arrays import Floats, finite, offsets
 from marfield._core.errors import ConvergenceError
+from marfield.covariance.base import positive
 from marfield.graph.dissection import dissect
 from marfield.graph.exact import factor_and_mean
 from marfield.graph.model import GraphModel, grid_shape, pyramid_scales
 from marfield.graph.pattern import Matrix, with_values
-from marfield.priors.markov_fields import check_weight
 
 # The search's limits. The first is phi times the noise variance.
 _LIMITS = {"phi": (1e-6, 1e6), "coupling": (1e-4, 1e3), "decay": (0.5, 16.0)}
@@ -53,7 +53,7 @@ def pyramid(
     """
     sides = grid_shape(shape)
     for name, value in ("phi", phi), ("coupling", coupling), ("decay", decay):
-        check_weight(name, value)
+        positive(name, value)
     count = len(pyramid_scales(sides)) - 1
     within = _by_scale(phi, decay, count) if alpha is None else _given("alpha", alpha, count)
     between = coupling * within if beta is None else _given("beta", beta, count)

@@ -145,7 +145,8 @@ class _BlockMessages:
         inbox = np.ones(self.count), np.arange(self.count), links.indptr
         self.inbox = sparse.csr_array(inbox, shape=(len(self.own), self.count))
         self.where = system.model.node_of, system.place_in_node
-        self.message = self.gain = np.zeros_like(self.coupling)
+        self.message = np.zeros_like(self.coupling)
+        self.gain: NDArray[Any] = self.message
         self.covariance: NDArray[Any] = np.zeros_like(self.own)
 
     def _total(self, own: Floats, messages: Floats) -> Floats:

@@ -21,12 +21,12 @@ from marfield.solvers.graph.iteration import (
     Steps,
     Stopping,
     check_choice,
-    check_count,
     minimal_residuals,
     richardson,
 )
 from marfield.solvers.graph.solution import Variances
 from marfield.solvers.graph.system import System
+from marfield.tree.model import whole_number
 
 _THINNING_TOLERANCE = 1e-8
 
@@ -71,11 +71,11 @@ class Cavity(Method):
     ) -> None:
         super().__init__(system, stopping)
         check_choice("refinement", refinement, ("gmres", "richardson"))
-        self.width = None if width is None else check_count("width", width)
+        self.width = None if width is None else whole_number("width", width)
         self.refinement, self.thinned = refinement, False
         self.order = np.arange(system.model.size)
         self.cells = None if system.model.shape is None else system.model.cells()
-        self.levels = self._bisect(check_count("leaf_size", leaf_size))
+        self.levels = self._bisect(whole_number("leaf_size", leaf_size))
         self.J = system.model.J[self.order][:, self.order]
         self.pattern = with_values(self.J, np.ones(self.J.nnz, dtype=np.bool_))
         if self.cells is not None:

@@ -14,13 +14,13 @@ from marfield.solvers.graph.iteration import (
     Steps,
     Stopping,
     check_choice,
-    check_count,
     richardson,
     worst_norm,
 )
 from marfield.solvers.graph.relaxation import BlockChooser, BlockRelaxer, solve_block
 from marfield.solvers.graph.system import System
 from marfield.tree.factor import PivotError
+from marfield.tree.model import whole_number
 
 VARIANTS = "cg", "one", "cycle", "adaptive", "blocks", "tree-blocks"
 _MOST_TREES = 8
@@ -39,9 +39,9 @@ class EmbeddedTrees(Method):
     ) -> None:
         super().__init__(system, stopping)
         check_choice("variant", variant, VARIANTS)
-        self.variant, self.tree_steps = variant, check_count("tree_steps", tree_steps)
+        self.variant, self.tree_steps = variant, whole_number("tree_steps", tree_steps)
         usual = max(system.model.node_count // 8, 32)
-        self.block_size = check_count("block_size", usual if block_size is None else block_size)
+        self.block_size = whole_number("block_size", usual if block_size is None else block_size)
 
     def for_many_columns(self) -> Method:
         return self if self.variant == "cg" else EmbeddedTrees(self.system, self.stopping)

@@ -6,6 +6,7 @@ The feedback nodes F are taken out, and the rest T is solved once for h and once
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -25,12 +26,12 @@ from marfield.solvers.graph.iteration import (
     Steps,
     Stopping,
     check_choice,
-    check_count,
     richardson,
 )
 from marfield.solvers.graph.solution import Variances
 from marfield.solvers.graph.system import System
 from marfield.tree.factor import PivotError
+from marfield.tree.model import whole_number
 
 _AFFORDABLE = 2e9  # Nodes times the square of the feedback nodes, for a full set by default.
 
@@ -167,7 +168,7 @@ def _given(system: System, nodes: ArrayLike, size: object) -> Ints:
     return chosen
 
 
-def _choose(system: System, size: int | str | None) -> Ints:
+def _choose(system: System, size: Any) -> Ints:
     """Take a full set if that is cheap, and otherwise about log(n) nodes."""
     count = system.model.node_count
     if size is None:
@@ -176,7 +177,7 @@ def _choose(system: System, size: int | str | None) -> Ints:
         chosen = _greedy(system, most + 1)
         return chosen if chosen.size <= most else chosen[:few]
     if size != "full":
-        most = min(check_count('size, unless "full",', size, least=0), count)
+        most = min(whole_number('size, unless "full",', size, least=0), count)
     else:
         most = count
     # A node of degree d is on at most d - 1 independent cycles.

@@ -15,6 +15,7 @@ from marfield._core.errors import ConvergenceError
 from marfield._core.jit import kernel
 from marfield.solvers.graph.solution import Variances
 from marfield.solvers.graph.system import System
+from marfield.tree.model import whole_number
 
 Correction = Callable[[Floats], Floats]
 Steps = Iterator[float]
@@ -37,7 +38,7 @@ class Stopping:
     def __post_init__(self) -> None:
         if not 0 < self.tolerance < 1:
             raise ValueError(f"tolerance must be between 0 and 1; got {self.tolerance}.")
-        check_count("max_iterations", self.max_iterations)
+        whole_number("max_iterations", self.max_iterations)
 
     def run(self, steps: Steps, what: str = "the residual") -> Floats:
         """Take steps until the error is within the tolerance. Return its history."""
@@ -93,12 +94,6 @@ class Method:
         history = self.stopping.run(self.steps(np.ascontiguousarray(columns / size), x))
         x *= size
         return (x if start is None else start + x), history
-
-
-def check_count(name: str, value: object, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number, at least {least}; got {value!r}.")
-    return int(value)
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

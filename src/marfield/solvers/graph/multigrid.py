@@ -55,7 +55,9 @@ class Multigrid(Method):
         value, ratio = system.model.J.data[entry], system.scale[first] / system.scale[second]
         size = system.model.size
         diagonal = (
-            np.ones(size) + np.bincount(first, value * ratio, size) + np.bincount(second, value / ratio, size)
+            np.ones(size)
+            + np.bincount(first, value * ratio, size)
+            + np.bincount(second, value / ratio, size)
         )
         try:
             return system.tree_factor(self.between_scales, diagonal).solve(columns)

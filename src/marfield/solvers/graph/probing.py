@@ -15,7 +15,8 @@ from marfield._core.arrays import Floats, Ints, offsets, read_only
 from marfield._core.jit import kernel
 from marfield.graph.model import GraphModel
 from marfield.graph.pattern import Rows
-from marfield.solvers.graph.iteration import check_choice, check_count
+from marfield.solvers.graph.iteration import check_choice
+from marfield.tree.model import whole_number
 
 Probes = Callable[[np.random.Generator], Iterator[Floats]]  # Batches of columns of B.
 
@@ -72,7 +73,7 @@ def estimate_variances(
 ) -> LowRankVariances:
     """See `marfield.low_rank_variances`."""
     check_choice("probes", probes, ("auto", "colouring", "wavelets"))
-    check_count("repeats", repeats)
+    whole_number("repeats", repeats)
     if model.shape is None and (probes == "wavelets" or spacing is not None):
         raise ValueError("Wavelets and spacing need a model with a shape. Give colours instead.")
     if colours is not None and (probes == "wavelets" or spacing is not None):
@@ -93,8 +94,8 @@ def estimate_variances(
         return LowRankVariances(read_only(variance), read_only(std), error, solves, kind)
 
     def by_wavelets() -> LowRankVariances:
-        step = check_count("spacing", 4 if spacing is None else spacing)
-        depth = None if levels is None else check_count("levels", levels, least=0)
+        step = whole_number("spacing", 4 if spacing is None else spacing)
+        depth = None if levels is None else whole_number("levels", levels, least=0)
         # Scaling would spoil the smoothness on which wavelets rely.
         return estimate("wavelets", _on_grids(model, step, depth, wavelet), np.ones(model.size))
 
@@ -103,11 +104,11 @@ def estimate_variances(
     if colours is None and spacing is None and model.size <= ONE_COLOUR_EACH:
         colours = model.size
     if model.shape is None or colours is not None:
-        count = check_count("colours", 64 if colours is None else colours)
+        count = whole_number("colours", 64 if colours is None else colours)
         kind = "exact" if count >= model.size else "colouring"
         return estimate(kind, _by_distance(model, count), np.sqrt(diagonal))
     usual = round(64 ** (1 / max(sum(side > 1 for side in model.shape), 1)))
-    step = check_count("spacing", usual if spacing is None else spacing)
+    step = whole_number("spacing", usual if spacing is None else spacing)
     kind = "exact" if step >= max(model.shape) else "colouring"
     coloured = estimate(kind, _on_grids(model, step, 0, wavelet), np.sqrt(diagonal))
     if probes == "colouring" or (coloured.relative_error or 0) < _GOOD_ENOUGH:
@@ -143,10 +144,9 @@ def _by_distance(model: GraphModel, count: int) -> Probes:
 
 def _on_grids(model: GraphModel, spacing: int, levels: int | None, wavelet: str) -> Probes:
     """Probe each scale of a pyramid, and each place within the nodes, separately."""
-    import pywt
+    from marfield.priors.wavelet import orthogonal_wavelet
 
-    if wavelet not in pywt.wavelist(kind="discrete") or not pywt.Wavelet(wavelet).orthogonal:
-        raise ValueError(f"wavelet must name an orthogonal one, such as db2; got {wavelet!r}.")
+    orthogonal_wavelet(wavelet)
     ends, sizes = offsets([math.prod(shape) for shape in model.scales]), np.diff(model.node_start)
 
     def batches(rng: np.random.Generator) -> Iterator[Floats]:

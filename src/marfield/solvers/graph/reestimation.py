@@ -13,9 +13,10 @@ from marfield._core.arrays import Floats, Ints, read_only
 from marfield._core.errors import ConvergenceError
 from marfield.graph.model import GraphModel
 from marfield.graph.pattern import Matrix
-from marfield.solvers.graph.iteration import Stopping, check_count
+from marfield.solvers.graph.iteration import Stopping
 from marfield.solvers.graph.relaxation import BlockChooser, BlockRelaxer, solve_block
 from marfield.solvers.graph.solution import Solution
+from marfield.tree.model import whole_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,8 +88,8 @@ class Reestimator:
         block_size: int = 1000,
     ) -> Update:
         """Take in data, given as to `GraphModel.observe`, and update `steps` blocks."""
-        check_count("steps", steps, least=0)
-        check_count("block_size", block_size)
+        whole_number("steps", steps, least=0)
+        whole_number("block_size", block_size)
         C, data, weight = self._start.measurements(values, at, noise_variance)
         if (np.diff(C.indptr) != 1).any():
             raise ValueError("Each new datum must measure a single variable.")
@@ -108,7 +109,7 @@ class Reestimator:
     ) -> Update:
         """Go on until the residual is `tolerance` times what it is now."""
         changed = [self._active[:0]]
-        steps = self._steps(check_count("block_size", block_size), changed)
+        steps = self._steps(whole_number("block_size", block_size), changed)
         try:
             history = Stopping(tolerance, max_iterations).run(steps)
         except ConvergenceError as error:

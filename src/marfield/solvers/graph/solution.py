@@ -10,6 +10,7 @@ import numpy as np
 from marfield._core.arrays import Floats, Seed, read_only
 from marfield.graph.exact import Factor
 from marfield.graph.model import GraphModel
+from marfield.tree.model import checked_count
 
 
 class Variances(NamedTuple):
@@ -85,8 +86,4 @@ class Solution:
         """Draw exact samples, shape (n, variables)."""
         if self._factor is None:
             raise ValueError(f'Samples need "tree" or "nested-dissection", not "{self.method}".')
-        if not isinstance(n, int | np.integer) or n < 0:
-            raise ValueError(f"n must be a whole number of samples; got {n!r}.")
-        if n == 0:
-            return np.empty((0, self.mean.size))
-        return self.mean + self._factor.errors(int(n), np.random.default_rng(rng)).T
+        return self.mean + self._factor.errors(checked_count(n), np.random.default_rng(rng)).T

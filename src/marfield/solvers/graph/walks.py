@@ -14,8 +14,9 @@ from marfield._core.memory import require_memory
 from marfield.graph.model import GraphModel
 from marfield.graph.pattern import Matrix, entries_in, with_values
 from marfield.solvers.graph.belief import BeliefPropagation
-from marfield.solvers.graph.iteration import Stopping, check_count
+from marfield.solvers.graph.iteration import Stopping
 from marfield.solvers.graph.system import System
+from marfield.tree.model import whole_number
 
 _DENSE = 200
 _MOST_TREE_NODES = 5_000_000
@@ -53,7 +54,7 @@ def walk_sums(model: GraphModel, source: int, length: int, *, absolute: bool = F
     covariances with `source`. `absolute` sums the magnitudes of the walks instead.
     """
     _check_node("source", source, model.size)
-    require_memory(8.0 * model.size * check_count("length", length, least=0), "So long a walk")
+    require_memory(8.0 * model.size * whole_number("length", length, least=0), "So long a walk")
     system = System.of(model)
     R = sparse.eye_array(model.size) - system.model.J
     R, sums = abs(R) if absolute else R, np.zeros((length + 1, model.size))
@@ -65,7 +66,7 @@ def walk_sums(model: GraphModel, source: int, length: int, *, absolute: bool = F
 
 def bp_sweeps(model: GraphModel, sweeps: int) -> Beliefs:
     """Record undamped parallel belief propagation, whether or not it converges."""
-    require_memory(32.0 * model.size * check_count("sweeps", sweeps, least=0), "So many sweeps")
+    require_memory(32.0 * model.size * whole_number("sweeps", sweeps, least=0), "So many sweeps")
     system = System.of(model)
     method, x = BeliefPropagation(system, Stopping()), np.zeros((model.size, 1))
     means, variances = [], []
@@ -86,7 +87,7 @@ def computation_tree(model: GraphModel, node: int, depth: int) -> tuple[GraphMod
     system, graph = System.of(model), model.node_graph()
     origins, parents = [np.array([node])], [np.array([-1])]
     came_from, count = np.array([-1]), 1
-    for level in range(check_count("depth", depth, least=0)):
+    for level in range(whole_number("depth", depth, least=0)):
         tips = origins[-1]
         degree = np.diff(graph.indptr)[tips]
         if count + degree.sum() > _MOST_TREE_NODES:
@@ -116,7 +117,7 @@ def computation_tree_radius(model: GraphModel, depth: int = 1000) -> float:
 
     It rises with depth. Belief propagation's variances converge if it stays below 1.
     """
-    check_count("depth", depth)
+    whole_number("depth", depth)
     if not model.scalar:
         raise ValueError("The computation-tree radius is defined for scalar nodes.")
     system = System.of(model)
@@ -136,6 +137,6 @@ def computation_tree_radius(model: GraphModel, depth: int = 1000) -> float:
     return high
 
 
-def _check_node(name: str, node: object, count: int) -> None:
-    if check_count(name, node, least=0) >= count:
+def _check_node(name: str, node: int, count: int) -> None:
+    if whole_number(name, node, least=0) >= count:
         raise ValueError(f"{name} must be less than {count}; got {node}.")
