@@ -11,6 +11,7 @@ import typer
 
 from marfield._core.errors import ConvergenceError
 from marfield.cli import demo, denoise, fill, fuse, gallery, krige, learn, solve
+from marfield.cli.messages import say
 
 app = typer.Typer(
     add_completion=False,
@@ -54,14 +55,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A failure that the user can mend becomes one line and exit status 1."""
     try:
         app(arguments, prog_name="marfield")
-    except MemoryError:
-        _fail("Out of memory. Use fewer --workers, or a smaller input.")
+    except MemoryError as error:
+        cause = str(error).rstrip(".") or "The work does not fit"
+        _fail(f"Out of memory. {cause}. Use fewer --workers, or a smaller input.")
     except (ValueError, ConvergenceError, OSError) as error:  # LinAlgError is a ValueError.
         _fail(str(error))
 
 
 def _fail(message: str) -> None:
-    from marfield.cli.report import say
-
     say(f"Error: {message}")
     sys.exit(1)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from marfield.cli import options
-from marfield.cli.report import counted, model_lines, progress_bar, say
+from marfield.cli.messages import counted, model_lines, progress_bar, say
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -25,8 +25,8 @@ def demo(
     workers: options.Workers = None,
 ) -> None:
     """Hide part of a real elevation model, fill it, and score the result."""
-    from marfield.cli.pictures import check_picture_format
     from marfield.files.paths import check_writable, staged
+    from marfield.files.suffixes import check_picture_format
     from marfield.kriging.display.pictures import Panel, maps, save
     from marfield.kriging.fill import fill
     from marfield.kriging.georeference import grid_of

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from marfield.cli import options
 from marfield.cli.groups import with_groups
-from marfield.cli.report import model_lines, progress_bar, say, warn_of_sentinel
+from marfield.cli.messages import abridged, model_lines, progress_bar, say
 
 
 @with_groups
@@ -17,7 +17,7 @@ def fill(
     ],
     output: Annotated[
         Path,
-        Option("--output", "-o", metavar="FILE", help="A .nc, .tif or .asc raster, or a table."),
+        options.output("A .nc, .tif or .asc raster, or a table."),
     ],
     variable: Annotated[
         str | None, Option(metavar="NAME", help="The NetCDF variable, or one GeoTIFF band.")
@@ -82,10 +82,11 @@ def fill(
 
     import xarray as xr
 
-    from marfield.cli.fill_summary import Counts, abridged, layer_lines
+    from marfield.cli.fill_summary import Counts, layer_lines
     from marfield.cli.inputs import names, number_or_name, raster_source
     from marfield.cli.outputs import Outputs
     from marfield.files.rasters import open_raster
+    from marfield.files.sentinels import check_sentinels
     from marfield.kriging.fill import fill as fill_raster
     from marfield.kriging.labels import layer_labels
     from marfield.kriging.large.parts import LARGEST_WHOLE
@@ -95,8 +96,8 @@ def fill(
         raise ValueError("--invert-mask needs a --mask.")
     inputs, choices = [source, *model.inputs], model.arguments()
 
-    outputs = Outputs(output, products)
-    stored = [open_raster(source, variable, nodata=tuple(nodata or ()))]
+    outputs, gaps = Outputs(output, products), tuple(nodata or ())
+    stored = [open_raster(source, variable, nodata=gaps)]
     in_parts = False
     if machine != options.Machine() or stored[0].labels.size > LARGEST_WHOLE:
         from marfield.cli import large
@@ -134,9 +135,10 @@ def fill(
         named = variable, mask, invert_mask, noise, covariate, dims, time, time_dim, nodata
         settings = repr((plain, named, replace(model, workers=None)))
         block = max(each.block_cells for each in stored)
-        large.FileRun(layers, arguments, outputs, machine, block).run(inputs, settings)
+        large.FileRun(layers, arguments, outputs, machine, block, gaps).run(inputs, settings)
         return
 
+    check_sentinels(raster.to_numpy(), gaps, source)
     with progress_bar(products.quiet) as progress:
         result = fill_raster(
             raster, **arguments, dims=names(dims), time=time_dim or time, progress=progress
@@ -146,5 +148,4 @@ def fill(
     maps = raster, result.mean, result.informed
     counts = Counts.of(*(each.to_numpy() for each in maps)).lines()
     written = outputs.write(result, models, counts)
-    warn_of_sentinel(raster.to_numpy())
     say(*abridged(models), *counts, *written, quiet=products.quiet)

@@ -6,9 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marfield._core.arrays import Bools, Floats
-from marfield.cli.report import counted
-
-_MOST_LAYERS_LISTED = 24
+from marfield.cli.messages import counted
 
 
 def layer_lines(models: Sequence[Sequence[str]], labels: Sequence[str], shared: bool) -> list[str]:
@@ -19,12 +17,6 @@ def layer_lines(models: Sequence[Sequence[str]], labels: Sequence[str], shared: 
         f"{label}: {'. '.join(lines) or 'no data, left empty.'}"
         for label, lines in zip(labels, models, strict=True)
     ]
-
-
-def abridged(lines: list[str]) -> list[str]:
-    unlisted = len(lines) - _MOST_LAYERS_LISTED
-    more = [f"And {counted(unlisted, 'more layer')}."] if unlisted > 0 else []
-    return lines[:_MOST_LAYERS_LISTED] + more
 
 
 class Counts(NamedTuple):

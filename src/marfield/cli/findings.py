@@ -6,7 +6,7 @@ import numpy as np
 
 from marfield.cli.options import Products
 from marfield.covariance.base import positive
-from marfield.files.report import Findings
+from marfield.files.findings import Findings
 from marfield.kriging.checks.validation import METHODS
 from marfield.kriging.estimate import Estimate, checked_probability
 from marfield.kriging.labelled import labelled_like

@@ -7,15 +7,7 @@ from typer import Option
 
 from marfield.cli import options
 from marfield.cli.groups import with_groups
-from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
-
-Block = Annotated[
-    str | None,
-    Option(
-        metavar="SIZE[,SIZE]",
-        help="Estimate the average over a block of this size around each target.",
-    ),
-]
+from marfield.cli.messages import counted, model_lines, progress_bar, say
 
 
 @with_groups
@@ -38,28 +30,13 @@ def fuse(
     ] = None,
     output: Annotated[
         Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A .nc, .tif or .asc raster, a table, or GeoJSON. Left out, CSV is printed.",
-        ),
+        options.output("A raster, a table, or GeoJSON. Left out, CSV is printed."),
     ] = None,
-    at: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Estimate at a table's rows, or over GeoJSON shapes."),
-    ] = None,
-    like: Annotated[
-        str | None,
-        Option(metavar="RASTER", help="Estimate on the cells of FILE or FILE:VARIABLE."),
-    ] = None,
-    spacing: Annotated[
-        str | None, Option(metavar="STEP[,STEP]", help="Estimate on a grid with this step.")
-    ] = None,
-    block: Block = None,
-    at_coords: Annotated[
-        str | None, Option(metavar="X,Y", help="The coordinate columns of --at.")
-    ] = None,
+    at: options.At = None,
+    like: options.Like = None,
+    spacing: options.Spacing = None,
+    block: options.Block = None,
+    at_coords: options.AtCoords = None,
     covariate: Annotated[
         list[str] | None,
         Option(metavar="RASTER", help="Add a raster to the trend. May be repeated."),
@@ -70,24 +47,13 @@ def fuse(
             metavar="RASTER", help="Exclude the cells where this is not zero, from averages too."
         ),
     ] = None,
-    geographic: Annotated[
-        bool | None,
-        Option(
-            "--geographic/--planar",
-            help="Whether coordinates are longitude and latitude. The files decide if left out.",
-        ),
-    ] = None,
+    geographic: options.Geographic = None,
     crs: Annotated[
         str | None,
         Option(metavar="CODE", help="The reference system of all inputs, such as EPSG:28992."),
     ] = None,
-    nodata: options.Nodata = None,
-    separator: Annotated[
-        str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text tables.")] = "utf-8",
     *,
+    reading: options.Reading,
     model: options.ModelOptions,
     products: options.Products,
 ) -> None:
@@ -110,25 +76,21 @@ def fuse(
     import pandas as pd
 
     from marfield.cli import inputs
-    from marfield.cli.features import outputs_for
+    from marfield.cli.outputs import Outputs
     from marfield.cli.sources import Reader, Request, table_targets
-    from marfield.files.table import Dialect
+    from marfield.kriging.crs import parse_crs
     from marfield.kriging.fusion.fuse import Fusion
 
     kinds = {"--raster": raster, "--points": points, "--averages": averages}
     requests = [Request.of(kind, text) for kind, texts in kinds.items() for text in texts or ()]
     if not requests:
         raise ValueError("Give at least one source: --points, --raster or --averages.")
-    if sum(option is not None for option in (at, like, spacing)) > 1:
-        raise ValueError("Give only one of --at, --like and --spacing.")
-    dialect = Dialect(
-        separator=separator, decimal=decimal, encoding=encoding, nodata=tuple(nodata or ())
-    )
+    options.check_targets(at, like, spacing)
     choices = model.arguments()
-    reader = Reader(dialect, inputs.parse_crs(crs), geographic, model.inputs)
+    reader = Reader(reading.dialect(), parse_crs(crs), geographic, model.inputs)
     sources = reader.sources(requests)
     rows = None if at is None else table_targets(at, inputs.names(at_coords), sources, reader)
-    outputs = outputs_for(output, products, rows)
+    outputs = Outputs(output, products, rows.shapes if rows else None)
     fusion = Fusion.of(
         sources,
         rows.at if rows else reader.raster(like, any_variable=True) if like else None,
@@ -159,6 +121,4 @@ def fuse(
         target_rows=rows.frame() if rows else None,
         data_rows=pd.DataFrame(fusion.assembly.point_columns()) if products.residuals else None,
     )
-    for source in sources:
-        warn_of_sentinel(source.values)
     say(*models, notes[-1], *written, quiet=products.quiet)

@@ -14,9 +14,7 @@ def gallery(
     name: Annotated[
         str | None, Argument(metavar="[NAME]", help="The example. Without one, list them.")
     ] = None,
-    output: Annotated[
-        Path, Option("--output", "-o", metavar="DIR", help="The folder for the figures.")
-    ] = Path("gallery"),
+    output: Annotated[Path, options.output("The folder for the figures.", "DIR")] = Path("gallery"),
     full: Annotated[bool, Option("--full", help="Run at the published size.")] = False,
     small: Annotated[bool, Option("--small", help="Run at a size for a quick look.")] = False,
     data: Annotated[

@@ -14,9 +14,8 @@ from scipy import sparse
 from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import ConvergenceError
 from marfield.cli.inputs import number_or_name
-from marfield.cli.report import warn_of_sentinel
 from marfield.files.matrices import MatrixFile, read_matrix
-from marfield.files.names import listed, matching
+from marfield.files.names import matching
 from marfield.files.table import Dialect, Table
 from marfield.files.tables import read_table
 from marfield.graph.model import GraphModel, symmetric_matrix
@@ -121,9 +120,7 @@ class NodeColumns:
         table, noise = read_table(path, self.dialect), number_or_name(noise_text)
         noise_column = table.column(noise) if isinstance(noise, str) else None
         nodes, column = self._columns(table, value, node, noise_column)
-        values = table.numbers(column)
-        table.refuse(np.isinf(values), "a measurement must be finite, or missing.", column)
-        warn_of_sentinel(values)
+        values = table.measurements(column)
         if noise_column is None:
             return model.observe(values, nodes, noise_variance=float(noise_text))
         variances = table.numbers(noise_column)
@@ -138,12 +135,7 @@ class NodeColumns:
         size, first = self.file.matrix.shape[0], self.file.first_node
         node = node or ("node" if matching("node", table.names) else None)
         numbering = None if node is None else table.column(node)
-        left = [column for column in range(len(table.names)) if column not in (numbering, taken)]
-        if value is None and len(left) != 1:
-            raise ValueError(
-                f"{table.path} has columns {listed(table.names)}. Choose with --value."
-            )
-        column = left[0] if value is None else table.column(value)
+        column = table.value_column(value, (numbering, taken))
         if numbering is None:
             if len(table.cells) != size:
                 raise ValueError(

@@ -1,4 +1,4 @@
-"""The text of options, as lists, numbers, reference systems and rasters."""
+"""The text of options, as lists, numbers, times and names of rasters."""
 
 from datetime import datetime
 from pathlib import Path
@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from marfield.files.rasters import RASTER_SUFFIXES
-from marfield.kriging.crs import parse_crs as parse_crs
+from marfield.files.suffixes import RASTERS
 from marfield.kriging.times import as_dates, in_days
 
 _MOST_TIMES = 1_000_000
@@ -80,4 +79,4 @@ def raster_source(text: str, default: Path | None = None) -> tuple[Path, str | N
 
 
 def _is_raster_path(text: str) -> bool:
-    return text.lower().endswith(RASTER_SUFFIXES)
+    return text.lower().endswith(RASTERS)

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from marfield.cli import options
 from marfield.cli.groups import with_groups
-from marfield.cli.report import counted, model_lines, progress_bar, say, warn_of_sentinel
+from marfield.cli.messages import counted, model_lines, progress_bar, say
 
 
 @with_groups
@@ -22,39 +22,17 @@ def krige(
     ] = None,
     output: Annotated[
         Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="A table, or for a grid a .nc, .tif or .asc raster. Left out, CSV is printed.",
-        ),
+        options.output("A raster, a table, or GeoJSON. Left out, CSV is printed."),
     ] = None,
-    at: Annotated[Path | None, Option(metavar="TABLE", help="Estimate at these rows.")] = None,
-    like: Annotated[
-        str | None,
-        Option(metavar="RASTER", help="Estimate on the cells of FILE or FILE:VARIABLE."),
-    ] = None,
-    spacing: Annotated[
-        str | None,
-        Option(
-            metavar="STEP[,STEP]",
-            help="Estimate on a grid with this step: coordinate units, degrees or days.",
-        ),
-    ] = None,
+    at: options.At = None,
+    like: options.Like = None,
+    spacing: options.Spacing = None,
     coords: Annotated[
         str | None,
         Option(metavar="X,Y", help="One to three coordinate columns. Usual names need no telling."),
     ] = None,
-    at_coords: Annotated[
-        str | None, Option(metavar="X,Y", help="The same for --at, if they differ.")
-    ] = None,
-    geographic: Annotated[
-        bool | None,
-        Option(
-            "--geographic/--planar",
-            help="Whether coordinates are longitude and latitude. Their names decide if left out.",
-        ),
-    ] = None,
+    at_coords: options.AtCoords = None,
+    geographic: options.Geographic = None,
     crs: Annotated[
         str | None, Option(metavar="CODE", help="The data's reference system, such as EPSG:28992.")
     ] = None,
@@ -82,18 +60,13 @@ def krige(
     noise_variance: Annotated[
         str | None, Option(metavar="NUMBER|COLUMN", help="The variance of the measurement noise.")
     ] = None,
-    nodata: options.Nodata = None,
-    separator: Annotated[
-        str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
     date_format: Annotated[
         str | None, Option(metavar="FORMAT", help="How dates are written, such as %d/%m/%Y.")
     ] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text tables.")] = "utf-8",
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet that holds DATA.")] = None,
+    sheet: options.Sheet = None,
     at_sheet: Annotated[str | None, Option(metavar="NAME", help="The same for --at.")] = None,
     *,
+    reading: options.Reading,
     model: options.ModelOptions,
     products: options.Products,
     machine: options.Machine,
@@ -114,33 +87,26 @@ def krige(
     from marfield.cli.survey import Survey
     from marfield.cli.survey_kriging import column_arguments, rows_as_lines, score_lines
     from marfield.cli.targets import TableTargets
-    from marfield.files.rasters import read_raster
-    from marfield.files.table import Dialect
     from marfield.files.tables import read_table
+    from marfield.kriging.crs import parse_crs
     from marfield.kriging.krige import Kriging
     from marfield.kriging.large.parts import LARGEST_WHOLE
-    from marfield.kriging.lookup import first_layer
     from marfield.kriging.targets import placed
 
-    if sum(option is not None for option in (at, like, spacing)) > 1:
-        raise ValueError("Give only one of --at, --like and --spacing.")
+    options.check_targets(at, like, spacing)
     if at_time and time is None:
         raise ValueError("--at-time needs the data's column of times, as --time.")
     choices = model.arguments()
-    dialect = Dialect(
-        separator=separator,
-        decimal=decimal,
-        date_format=date_format,
-        encoding=encoding,
-        sheet=sheet,
-        nodata=tuple(nodata or ()),
-    )
+    dialect = reading.dialect(date_format=date_format, sheet=sheet)
     paths = [source, *model.inputs]
     noise = inputs.number_or_name(noise_variance)
     columns = [name for name in covariate or () if not inputs.is_raster_source(name)]
-    data_crs, target_crs = inputs.parse_crs(crs), inputs.parse_crs(at_crs)
+    data_crs, target_crs = parse_crs(crs), parse_crs(at_crs)
     raster = None
     if like is not None:
+        from marfield.files.rasters import read_raster
+        from marfield.kriging.lookup import first_layer
+
         like_path, variable = inputs.raster_source(like)
         paths.append(like_path)
         raster = read_raster(like_path, variable, any_variable=True)
@@ -201,5 +167,4 @@ def krige(
         written = outputs.write(
             result, models, notes, target_rows=rows.frame() if rows else None, data_rows=data_rows
         )
-    warn_of_sentinel(survey.values)
     say(notes[0], *models, *notes[1:], *written, quiet=products.quiet)

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from marfield.cli.fill_summary import Counts, abridged, layer_lines
+from marfield.cli.fill_summary import Counts, layer_lines
 from marfield.cli.machine import connected, in_memory_only, memory_size, resumable, stage
+from marfield.cli.messages import abridged, counted, model_lines, say
 from marfield.cli.options import Machine
 from marfield.cli.outputs import Outputs
-from marfield.cli.report import counted, model_lines, say, sentinel_warning
-from marfield.files.netcdf import ZARR
-from marfield.files.numbers import suspected_sentinel
-from marfield.files.rasters import GEOTIFF, NETCDF
 from marfield.files.scratch import Saved, Scratch
+from marfield.files.sentinels import check_sentinels
+from marfield.files.suffixes import GEOTIFF, NETCDF, ZARR, has_suffix
 from marfield.kriging.capacity import BYTES_PER_CELL
 from marfield.kriging.estimate import blank
 from marfield.kriging.labels import layer_labels
@@ -49,7 +48,7 @@ def threads_in_memory(
     per_thread = budget.whole_bytes(math.prod(layers.grid.shape))
     needs = in_memory_only(outputs.products, choices, local_variance=is_cut)
     needs += ["--covariate"] * (covariates and is_cut)
-    if outputs.path is None or outputs.path.suffix.lower() not in (*NETCDF, *GEOTIFF):
+    if not has_suffix(outputs.path, (*NETCDF, *GEOTIFF)):
         needs.append("an output other than .nc, .tif or .zarr")
     if machine.scheduler is None and room.allows(per_thread):
         return room.threads(per_thread) if needs or not (is_cut or size > _LONG_STACK) else None
@@ -67,6 +66,7 @@ class FileRun:
     outputs: Outputs
     machine: Machine
     block_cells: int
+    nodata: tuple[float, ...]
 
     def run(self, inputs: Sequence[Path], settings: str) -> None:
         """Fill and write. A run with the same inputs and `settings` takes up this one's parts."""
@@ -108,14 +108,12 @@ class FileRun:
     def _read(self, job: Job, source: Source, scratch: Scratch, runner: Runner) -> None:
         """Unpack each window once, since a part is read again for each of its neighbours."""
         tasks = [
-            task(_store, scratch.input(*key), source.piece(*key))
+            task(_store, scratch.input(*key), source.piece(*key), self.nodata)
             for key in np.ndindex(job.layers, len(job.ground))
             if not scratch.input(*key).exists()
         ]
         with stage("Reading", self._quiet) as progress:
-            codes = [code for code in runner.run(tasks, progress) if code is not None]
-        if codes:
-            say(sentinel_warning(codes[0]))
+            runner.run(tasks, progress)
 
     def _solve(self, work: Work, scratch: Scratch) -> None:
         job, runner = work.job, work.runner
@@ -170,8 +168,7 @@ class FileRun:
         lines = layer_lines(models, layer_labels(layers.raster, layers.dims), is_shared)
         counts = Counts(*sum(each["counts"] for row in saved for each in row).tolist()).lines()
         # Only a Zarr store takes many writers.
-        is_store = self.outputs.path is not None and self.outputs.path.suffix.lower() == ZARR
-        writer = runner if is_store else Runner(threads=1)
+        writer = runner if has_suffix(self.outputs.path, ZARR) else Runner(threads=1)
         with stage("Writing", self._quiet), writer.in_charge():
             written = self.outputs.write(result, lines, counts)
         return [*abridged(lines), *counts, *written]
@@ -183,11 +180,9 @@ def _overall(
     progress((done + share * batch) / total)
 
 
-def _store(saved: Saved, piece: Piece) -> float | None:
-    """Save a part's input, and return any value in it that looks like a code for a gap."""
+def _store(saved: Saved, piece: Piece, nodata: tuple[float, ...]) -> None:
+    check_sentinels(piece["values"][piece["keep"]], nodata, "The raster")
     saved.save(piece)
-    values = piece["values"][piece["keep"] & np.isfinite(piece["values"])]
-    return suspected_sentinel(values) if values.size else None
 
 
 def _finish(saved: Saved, piece: Saved, lines: list[str], solved: Solved | None) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from marfield.cli.machine import connected, in_memory_only, memory_size, resumable, stage
+from marfield.cli.messages import counted, progress_bar, say
 from marfield.cli.options import Machine
 from marfield.cli.outputs import Outputs
-from marfield.cli.report import counted, progress_bar, say
 from marfield.files.scratch import Saved, Scratch
 from marfield.kriging.capacity import BYTES_PER_CELL
 from marfield.kriging.columns import variances_of

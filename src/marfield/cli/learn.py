@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from marfield.cli import options
-from marfield.cli.report import counted, say
+from marfield.cli.groups import with_groups
+from marfield.cli.messages import counted, say
 
 if TYPE_CHECKING:
     from marfield.learn.model import LearnedModel
@@ -32,6 +33,7 @@ _SETTINGS = {
 }
 
 
+@with_groups
 def learn(
     source: Annotated[
         Path, Argument(metavar="DATA", help="A table with a row per sample. Cells may be empty.")
@@ -39,12 +41,9 @@ def learn(
     method: Annotated[Method | None, Option(help="What to learn. chow-liu if left out.")] = None,
     output: Annotated[
         list[Path] | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="The model (.json), its graph (.graphml), a tree (.nwk), or a table of edges. "
-            "May be repeated. With no file to write, the edges are printed as CSV.",
+        options.output(
+            "The model (.json), its graph (.graphml), a tree (.nwk), or a table of edges. "
+            "May be repeated. With no file to write, the edges are printed as CSV."
         ),
     ] = None,
     plot: options.Plot = None,
@@ -101,23 +100,17 @@ def learn(
     groups: Annotated[
         str | None, Option(metavar="N,M", help="Else cluster into these numbers of groups.")
     ] = None,
-    nodata: options.Nodata = None,
-    separator: Annotated[
-        str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text tables.")] = "utf-8",
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet that holds DATA.")] = None,
+    sheet: options.Sheet = None,
     workers: options.Workers = None,
     quiet: options.Quiet = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Learn how the columns of a table depend on each other.
 
     Finds a tree, a sparse graph or hidden factors. The model can fill the table's gaps, with
     error bars, and score new rows.
     """
-    from dataclasses import replace
-
     from marfield.cli import inputs, learned
     from marfield.files.sample_tables import SampleTable, read_hierarchy
     from marfield.files.table import Dialect
@@ -143,10 +136,7 @@ def learn(
     _check_settings(method, settings, matrix, fill)
     outputs = learned.Outputs(output or [], plot, fill)
     outputs.check([path for path in (source, test, model, hierarchy) if path])
-    dialect = Dialect(
-        separator=separator, decimal=decimal, encoding=encoding, nodata=tuple(nodata or ())
-    )
-    own_dialect = replace(dialect, sheet=sheet)
+    dialect, own_dialect = reading.dialect(), reading.dialect(sheet=sheet)
 
     if model:
         fitted = learned.load(model)
@@ -159,7 +149,9 @@ def learn(
         )
         if hierarchy:
             chosen = inputs.names(settings.pop("levels", None)) or ()
-            settings["hierarchy"] = read_hierarchy(hierarchy, Dialect(encoding=encoding), chosen)
+            settings["hierarchy"] = read_hierarchy(
+                hierarchy, Dialect(encoding=reading.encoding), chosen
+            )
         if groups:
             counts = inputs.numbers(groups, "--groups") or ()
             settings["groups"] = [int(count) if count.is_integer() else count for count in counts]

@@ -1,20 +1,21 @@
 """What ``marfield learn`` says and writes about a model."""
 
 import re
-from contextlib import ExitStack
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from marfield.cli.pictures import check_picture_format
-from marfield.cli.report import counted, warn_of_sentinel
+from marfield.cli.messages import counted, wrote
 from marfield.files.model_file import load_model, model_json
-from marfield.files.paths import check_writable, staged
+from marfield.files.paths import check_writable, write_together
 from marfield.files.sample_tables import SampleTable
+from marfield.files.suffixes import check_picture_format, has_suffix
 from marfield.files.table import Dialect
-from marfield.files.tables import TABLE_FORMATS, check_table_output, is_table_output, write_table
+from marfield.files.tables import check_table_output, write_table
 from marfield.kriging.display.pictures import save
 from marfield.learn.discrete_tree import CategoricalTree
 from marfield.learn.exponents import edge_exponents
@@ -38,26 +39,17 @@ class Outputs:
 
     def check(self, inputs: list[Path]) -> None:
         for path in self.paths:
-            if is_table_output(path):
-                check_table_output(path, 0)
-            elif path.suffix.lower() not in (".json", ".graphml", *_NEWICK):
-                raise ValueError(
-                    f"The suffix of {path} names no output format. "
-                    f"Use .json, .graphml, .nwk, or {TABLE_FORMATS}."
-                )
+            if not has_suffix(path, (".json", ".graphml", *_NEWICK)):
+                check_table_output(path, others=".json, .graphml, .nwk")
         if self.plot:
             check_picture_format(self.plot)
         if self.fill:
-            if not is_table_output(self.fill):
-                raise ValueError(f"--fill writes {TABLE_FORMATS}; got {self.fill}.")
-            check_table_output(self.fill, 0)
-        if len({path.resolve() for path in self._all}) < len(self._all):
-            raise ValueError("Two outputs have the same name.")
-        check_writable(self._all, inputs)
+            check_table_output(self.fill)
+        check_writable([*self.paths, *filter(None, (self.plot, self.fill))], inputs)
 
     def check_kind(self, is_tree: bool) -> None:
         for path in self.paths:
-            if path.suffix.lower() in _NEWICK and not is_tree:
+            if has_suffix(path, _NEWICK) and not is_tree:
                 raise ValueError(f"Cannot write {path}: Newick holds only trees.")
 
     def write(
@@ -65,22 +57,17 @@ class Outputs:
     ) -> list[str]:
         """Write everything, and return what to say about it."""
         self.check_kind(isinstance(model, LearnedTree))
-        with ExitStack() as stack:
-            for path in self.paths:
-                _write_model(model, stack.enter_context(staged(path)))
-            if self.plot:
-                save(model.draw, stack.enter_context(staged(self.plot)))
-            if self.fill:
-                check_table_output(self.fill, len(samples))
-                filled = _filled(model, data, samples, workers)
-                write_table(filled, stack.enter_context(staged(self.fill)))
+        writers: dict[Path, Callable[[Path], object]]
+        writers = dict.fromkeys(self.paths, partial(_write_model, model))
+        if self.plot:
+            writers[self.plot] = partial(save, model.draw)
+        if self.fill:
+            check_table_output(self.fill, len(samples))
+            writers[self.fill] = partial(write_table, _filled(model, data, samples, workers))
+        files = write_together(writers)
         if not self.paths and not self.fill:
             write_table(_edges(model), None)
-        return [f"Wrote {', '.join(map(str, self._all))}."] if self._all else []
-
-    @property
-    def _all(self) -> list[Path]:
-        return [path for path in (*self.paths, self.plot, self.fill) if path]
+        return wrote(files)
 
 
 def load(path: Path) -> LearnedModel:
@@ -107,12 +94,10 @@ def read_for(model: LearnedModel, path: Path, dialect: Dialect) -> tuple[SampleT
 
 
 def check_samples(samples: pd.DataFrame, path: Path) -> None:
-    """Refuse a matrix that was not declared, and point out undeclared codes for gaps."""
+    """Refuse a matrix that was not declared."""
     values = samples.select_dtypes("number")
     if len(values) > 2 and is_matrix(values):
         raise ValueError(f"{path} looks like a covariance or correlation matrix. Give --matrix.")
-    if values.notna().any(axis=None):
-        warn_of_sentinel(values.to_numpy().ravel())
 
 
 def summary(model: LearnedModel, rows: int | None, fresh: bool) -> list[str]:

@@ -1,7 +1,6 @@
 """Where a long run works: within a budget of memory or on a cluster, with progress, resumably."""
 
 import asyncio
-import importlib.util
 import logging
 import os
 import time
@@ -12,8 +11,9 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from marfield._core.memory import machine_memory
+from marfield.cli.messages import say
 from marfield.cli.options import Products
-from marfield.cli.report import say
+from marfield.files.extras import require_extra
 
 if TYPE_CHECKING:
     from marfield.files.scratch import Scratch
@@ -66,8 +66,7 @@ def connected(address: str | None, quiet: bool) -> Iterator[Any]:
     if address is None:
         yield None
         return
-    if importlib.util.find_spec("distributed") is None:
-        raise ValueError("--scheduler needs an extra package: pip install 'marfield[cluster]'")
+    require_extra("distributed", "cluster", "--scheduler")
     from distributed import Client, rpc
 
     async def greet() -> None:

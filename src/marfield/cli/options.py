@@ -2,33 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-Covariance = Annotated[
-    str | None,
-    Option(
-        metavar="MODEL",
-        help="Use this covariance as it is, written as the command prints it: "
-        "'Matern(variance=4, length=30, smoothness=0.5)'.",
-    ),
-]
-Family = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="Fit only this family, such as exponential, matern32 or spherical, "
-        "or start the fit from a MODEL.",
-    ),
-]
-Trend = Annotated[
-    str | None,
-    Option(metavar="none|constant|linear", help="The trend. Chosen with the model if left out."),
-]
-Tolerance = Annotated[
-    float, Option(help="RMS error allowed in the mean, in posterior standard deviations.")
-]
+if TYPE_CHECKING:
+    from marfield.files.table import Dialect
+
+
+def output(text: str, metavar: str = "FILE") -> Any:
+    return Option("--output", "-o", metavar=metavar, help=text)
+
+
 Workers = Annotated[int | None, Option(min=1, help="Threads to use. Every core if left out.")]
 Nodata = Annotated[
     list[float] | None,
@@ -38,15 +23,86 @@ Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the result in a .png, .jpg, .pdf or .svg file.")
 ]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Print nothing but results and errors.")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook to read.")]
+At = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Estimate at a table's rows, or over GeoJSON shapes."),
+]
+AtCoords = Annotated[str | None, Option(metavar="X,Y", help="The coordinate columns of --at.")]
+Like = Annotated[
+    str | None, Option(metavar="RASTER", help="Estimate on the cells of FILE or FILE:VARIABLE.")
+]
+Spacing = Annotated[
+    str | None,
+    Option(
+        metavar="STEP[,STEP]",
+        help="Estimate on a grid with this step: coordinate units, degrees or days.",
+    ),
+]
+Block = Annotated[
+    str | None,
+    Option(
+        metavar="SIZE[,SIZE]",
+        help="Estimate the average over a block of this size around each target.",
+    ),
+]
+Geographic = Annotated[
+    bool | None,
+    Option(
+        "--geographic/--planar",
+        help="Whether coordinates are longitude and latitude. The files decide if left out.",
+    ),
+]
+
+
+def check_targets(at: Path | None, like: str | None, spacing: str | None) -> None:
+    if sum(option is not None for option in (at, like, spacing)) > 1:
+        raise ValueError("Give only one of --at, --like and --spacing.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How tables are written. See `with_groups`."""
+
+    nodata: Nodata = None
+    separator: Annotated[
+        str | None, Option(metavar="CHARACTER", help="The separator of cells, tab or space.")
+    ] = None
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
+    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text files.")] = "utf-8"
+
+    def dialect(self, **more: str | None) -> "Dialect":
+        from marfield.files.table import Dialect
+
+        return Dialect(**vars(self) | more | {"nodata": tuple(self.nodata or ())})
 
 
 @dataclass(frozen=True, kw_only=True)
 class ModelOptions:
     """What is assumed about the field. See `with_groups`."""
 
-    covariance: Covariance = None
-    family: Family = None
-    trend: Trend = None
+    covariance: Annotated[
+        str | None,
+        Option(
+            metavar="MODEL",
+            help="Use this covariance as it is, written as the command prints it: "
+            "'Matern(variance=4, length=30, smoothness=0.5)'.",
+        ),
+    ] = None
+    family: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="Fit only this family, such as exponential, matern32 or spherical, "
+            "or start the fit from a MODEL.",
+        ),
+    ] = None
+    trend: Annotated[
+        str | None,
+        Option(
+            metavar="none|constant|linear", help="The trend. Chosen with the model if left out."
+        ),
+    ] = None
     transform: Annotated[
         str | None,
         Option(
@@ -68,7 +124,9 @@ class ModelOptions:
     model: Annotated[
         Path | None, Option(metavar="FILE", help="Use the model that --save-model wrote.")
     ] = None
-    tolerance: Tolerance = 0.05
+    tolerance: Annotated[
+        float, Option(help="RMS error allowed in the mean, in posterior standard deviations.")
+    ] = 0.05
     workers: Workers = None
 
     @property
@@ -79,9 +137,12 @@ class ModelOptions:
         """Return the arguments of `fill` and `krige` that these options stand for."""
         from marfield.cli.inputs import number_or_name
         from marfield.cli.model_text import model_arguments
-        from marfield.files.model_file import load_model
 
-        model = self.model and load_model(self.model, "kriging")
+        model = None
+        if self.model:
+            from marfield.files.model_file import load_model
+
+            model = load_model(self.model, "kriging")
         given, saved = (self.lower_bound, self.upper_bound), model.bounds if model else (None, None)
         return model_arguments(self.covariance, self.family, self.trend) | {
             "transform": number_or_name(self.transform and self.transform.lower()),

@@ -1,34 +1,29 @@
 """Where a command's results go."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import xarray as xr
 
-from marfield.cli import pictures
 from marfield.cli.findings import MAPS, findings_of, meanings, sample_names
+from marfield.cli.messages import wrote
 from marfield.cli.options import Products
-from marfield.files.model_file import model_json
-from marfield.files.paths import check_writable, staged
-from marfield.files.rasters import (
-    NETCDF,
-    RASTER_FORMATS,
-    RASTER_SUFFIXES,
-    raster_paths,
-    write_raster,
-)
-from marfield.files.report import Findings, report_html
-from marfield.files.tables import TABLE_FORMATS, check_table_output, is_table_output, write_table
+from marfield.files import suffixes
+from marfield.files.findings import Findings
+from marfield.files.paths import check_writable, write_together
+from marfield.files.suffixes import has_suffix
+from marfield.files.tables import check_table_output, is_table_output, write_table
 from marfield.kriging.display.pictures import estimate_figure, save, variogram_figure
 from marfield.kriging.estimate import Estimate
-from marfield.kriging.georeference import with_dates
-from marfield.kriging.labelled import as_table
+from marfield.kriging.labelled import as_dataset, as_table
 
-_MOST_FILES_LISTED = 6
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from marfield.kriging.areas.kinds import Shapes
 
 
 @dataclass(frozen=True)
@@ -37,29 +32,22 @@ class Outputs:
 
     path: Path | None
     products: Products
+    shapes: "Shapes | None" = None  # The targets, if they came from GeoJSON.
 
-    def check(self, inputs: list[Path], targets: xr.DataArray | int, data: int = 0) -> None:
+    def check(self, inputs: list[Path], targets: "xr.DataArray | int", data: int = 0) -> None:
         """Refuse now what could not be written later, for a raster or for so many rows."""
-        products, names = self.products, list(meanings(self.products))
-        paths = [] if self.path is None else _planned_files(self.path, targets, names)
-        if products.plot:
-            pictures.check_picture_format(products.plot)
-        if products.residuals:
-            _check_table(products.residuals, data)
-        if products.variogram and products.variogram.suffix.lower() not in pictures.FORMATS:
-            _check_table(products.variogram, 0, f", or a picture ({', '.join(pictures.FORMATS)})")
-        if products.report and products.report.suffix.lower() not in (".html", ".htm"):
-            raise ValueError(f"The report is a web page, so {products.report} must end in .html.")
-        paths += self._other_paths
-        if len({path.resolve() for path in paths}) < len(paths):
-            raise ValueError("Two outputs have one name. Give each its own.")
-        check_writable(paths, inputs)
-
-    @property
-    def _other_paths(self) -> list[Path]:
-        wanted = self.products
-        paths = wanted.residuals, wanted.variogram, wanted.save_model, wanted.plot, wanted.report
-        return [path for path in paths if path]
+        wanted, names = self.products, list(meanings(self.products))
+        paths = [] if self.path is None else self._planned_files(self.path, targets, names)
+        if wanted.plot:
+            suffixes.check_picture_format(wanted.plot)
+        if wanted.residuals:
+            check_table_output(wanted.residuals, data)
+        if wanted.variogram and not has_suffix(wanted.variogram, suffixes.PICTURES):
+            check_table_output(wanted.variogram, 0, f"a picture ({', '.join(suffixes.PICTURES)})")
+        if wanted.report and not has_suffix(wanted.report, (".html", ".htm")):
+            raise ValueError(f"The report is a web page, so {wanted.report} must end in .html.")
+        others = wanted.residuals, wanted.variogram, wanted.save_model, wanted.plot, wanted.report
+        check_writable([*paths, *filter(None, others)], inputs)
 
     def write(
         self,
@@ -75,89 +63,96 @@ class Outputs:
         `model` goes into a raster's attributes, and `notes` into the report. Where the targets or
         the data are no raster, their rows lead the columns that are written about them.
         """
-        products = self.products
-        found = findings_of(result, products)
+        found = findings_of(result, self.products)
         maps = {name: getattr(result, name) for name in MAPS} | found.maps
-        files = []
-        with ExitStack() as stack:
-            for path, write in self._writers(result, found, notes, data_rows):
-                write(stack.enter_context(staged(path)))
-            if self.path is None:
-                write_table(_rows(maps, target_rows), None)
-            else:
-                stand_in = stack.enter_context(staged(self.path))
-                if is_table_output(self.path):
-                    write_table(_rows(maps, target_rows), stand_in)
-                else:
-                    write_raster(self._described(maps, model, stand_in), stand_in)
-                files = sorted(str(self.path.with_name(f.name)) for f in stand_in.parent.iterdir())
-        if len(files) > _MOST_FILES_LISTED:
-            files = [f"{len(files)} files from {files[0]} to {files[-1]}"]
-        files += map(str, self._other_paths)
-        checks = [*found.validations, *filter(None, [found.approximation])]
-        return [*map(repr, checks), *([f"Wrote {', '.join(files)}."] if files else [])]
-
-    def _writers(
-        self, result: Any, found: Findings, notes: Sequence[str], data_rows: pd.DataFrame | None
-    ) -> list[tuple[Path, Callable[[Path], object]]]:
-        def variogram(path: Path) -> None:
-            measured = found.variogram or result.variogram()
-            if is_table_output(path):
-                write_table(measured.to_dataframe(), path)
-            else:
-                save(lambda figure: variogram_figure(figure, measured), path)
-
         wanted = self.products
-        writers: list[tuple[Path | None, Callable[[Path], object]]] = [
-            (wanted.save_model, lambda path: path.write_text(model_json(result.model), "utf-8")),
-            (wanted.residuals, lambda path: write_table(_residuals(found, data_rows), path)),
-            (wanted.variogram, variogram),
-            (wanted.plot, lambda path: save(lambda figure: estimate_figure(figure, result), path)),
-            (
-                wanted.report,
-                lambda path: path.write_text(report_html(result, found, notes), "utf-8"),
-            ),
-        ]
-        return [(path, write) for path, write in writers if path]
+        writers: dict[Path | None, Callable[[Path], object]] = {
+            self.path: partial(self._write_maps, maps, model, target_rows),
+            wanted.residuals: lambda path: write_table(_residuals(found, data_rows), path),
+            wanted.variogram: partial(_write_variogram, found.variogram),
+            wanted.save_model: partial(_write_model, result),
+            wanted.plot: partial(save, partial(estimate_figure, estimate=result)),
+            wanted.report: partial(_write_report, result, found, notes),
+        }
+        files = write_together({path: write for path, write in writers.items() if path})
+        if self.path is None:
+            write_table(_rows(maps, target_rows), None)
+        checks = [*found.validations, *filter(None, [found.approximation])]
+        return [*map(repr, checks), *wrote(files)]
 
-    def _described(self, maps: Mapping[str, Any], model: Sequence[str], path: Path) -> xr.Dataset:
+    def _planned_files(
+        self, path: Path, targets: "xr.DataArray | int", names: list[str]
+    ) -> list[Path]:
+        if has_suffix(path, suffixes.GEOJSON):
+            if self.shapes is None:
+                raise ValueError(f"{path} would be GeoJSON, which needs GeoJSON shapes as --at.")
+        elif not has_suffix(path, suffixes.RASTERS):
+            rows = targets if isinstance(targets, int) else targets.size
+            check_table_output(path, rows, suffixes.RASTER_FORMATS)
+        elif isinstance(targets, int):
+            raise ValueError(
+                f"The rows of --at make {suffixes.TABLE_FORMATS}. "
+                "A raster needs --like or --spacing."
+            )
+        else:
+            from marfield.files.rasters import raster_paths
+
+            return raster_paths(targets, names, path)
+        return [path]
+
+    def _write_maps(
+        self, maps: Mapping[str, Any], model: Sequence[str], rows: pd.DataFrame | None, path: Path
+    ) -> None:
+        if is_table_output(path):
+            write_table(_rows(maps, rows), path)
+        elif self.shapes is not None:
+            from marfield.files.geojson import write_geojson
+
+            write_geojson(_rows(maps, rows), self.shapes, path)
+        else:
+            from marfield.files.rasters import write_raster
+
+            write_raster(self._described(maps, model, path), path)
+
+    def _described(self, maps: Mapping[str, Any], model: Sequence[str], path: Path) -> "xr.Dataset":
+        import xarray as xr
+
         named = {
             name: maps[name].assign_attrs(long_name=meaning)
             for name, meaning in meanings(self.products).items()
         }
-        if self.products.samples and path.suffix.lower() in NETCDF:
+        if self.products.samples and has_suffix(path, suffixes.NETCDF):
             samples = [named.pop(name) for name in sample_names(self.products)]
             named["samples"] = xr.concat(samples, "sample", coords="minimal", compat="override")
         return xr.Dataset(named, attrs={"marfield_model": "\n".join(model)})
 
 
-def _check_table(path: Path, rows: int, other: str = "") -> None:
-    if not is_table_output(path):
-        raise ValueError(f"The suffix of {path} must be that of {TABLE_FORMATS}{other}.")
-    check_table_output(path, rows)
-
-
-def _planned_files(path: Path, targets: xr.DataArray | int, names: list[str]) -> list[Path]:
+def _write_variogram(variogram: Any, path: Path) -> None:
     if is_table_output(path):
-        check_table_output(path, targets if isinstance(targets, int) else targets.size)
-        return [path]
-    if path.suffix.lower() not in RASTER_SUFFIXES:
-        raise ValueError(
-            f"The suffix of {path} names no output format. "
-            f"Use {RASTER_FORMATS}, or {TABLE_FORMATS}."
-        )
-    if isinstance(targets, int):
-        raise ValueError(
-            f"The rows of --at make {TABLE_FORMATS}. A raster needs --like or --spacing."
-        )
-    return raster_paths(targets, names, path)
+        write_table(variogram.to_dataframe(), path)
+    else:
+        save(partial(variogram_figure, variogram=variogram), path)
+
+
+def _write_model(result: Estimate, path: Path) -> None:
+    from marfield.files.model_file import model_json
+
+    path.write_text(model_json(result), "utf-8")
+
+
+def _write_report(result: Estimate, found: Findings, notes: Sequence[str], path: Path) -> None:
+    from marfield.files.report import report_html
+
+    path.write_text(report_html(result, found, notes), "utf-8")
 
 
 def _rows(maps: Mapping[str, Any], leading: pd.DataFrame | None) -> pd.DataFrame:
     """Put maps after the leading columns, or give a raster a row for each cell, with x first."""
     if leading is None:
+        from marfield.kriging.georeference import with_dates
+
         dims = next(iter(maps.values())).dims
-        rows = as_table(with_dates(xr.Dataset(maps)).data_vars).reset_index()  # type: ignore[arg-type]
+        rows = as_table(with_dates(as_dataset(maps)).data_vars).reset_index()  # type: ignore[arg-type]
         return rows[[*dims[::-1], *maps]]
     names: list[str] = []
     for name in leading.columns:

@@ -6,9 +6,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from marfield.cli import options
-from marfield.cli.report import counted, say
+from marfield.cli.groups import with_groups
+from marfield.cli.messages import counted, say, wrote
 
 
+@with_groups
 def solve(
     source: Annotated[
         Path,
@@ -19,7 +21,7 @@ def solve(
     ],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="A table. Left out, CSV is printed."),
+        options.output("A table. Left out, CSV is printed."),
     ] = None,
     potential: Annotated[
         Path | None,
@@ -78,15 +80,11 @@ def solve(
     max_iterations: Annotated[int, Option(min=1, help="The most steps of an iteration.")] = 10_000,
     means_only: Annotated[bool, Option("--means-only", help="Leave out the std column.")] = False,
     radius: Annotated[bool, Option("--radius", help="Also report the walk-sum radius.")] = False,
-    nodata: options.Nodata = None,
-    separator: Annotated[
-        str | None, Option(metavar="CHARACTER", help="The separator of a table's cells.")
-    ] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="A table's decimal mark.")] = None,
-    encoding: Annotated[str, Option(metavar="NAME", help="The encoding of text files.")] = "utf-8",
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None,
+    sheet: options.Sheet = None,
     workers: options.Workers = None,
     quiet: options.Quiet = False,
+    *,
+    reading: options.Reading,
 ) -> None:
     """Find the means and standard deviations of a Gaussian graphical model.
 
@@ -99,35 +97,21 @@ def solve(
 
     from marfield.cli import graph_inputs
     from marfield.files.matrices import read_matrix
-    from marfield.files.paths import check_writable, staged
-    from marfield.files.table import Dialect
-    from marfield.files.tables import (
-        TABLE_FORMATS,
-        check_table_output,
-        is_table_output,
-        write_table,
-    )
+    from marfield.files.paths import check_writable
+    from marfield.files.tables import check_table_output, save_table
     from marfield.solvers.graph.solve import solve as solve_model
     from marfield.solvers.graph.walks import walk_sum_radius
 
     if output is not None:
-        if not is_table_output(output):
-            raise ValueError(f"The suffix of {output} names no output format. Use {TABLE_FORMATS}.")
+        check_table_output(output)
         check_writable([output], [path for path in (source, potential, data) if path])
     if (data is None) != (noise_variance is None):
         raise ValueError("--data and --noise-variance go together.")
     if (value or node) and not (data or potential):
         raise ValueError("--value and --node name columns of --data or --potential.")
     settings = graph_inputs.method_options(option or [])
-    dialect = Dialect(
-        separator=separator,
-        decimal=decimal,
-        encoding=encoding,
-        sheet=sheet,
-        nodata=tuple(nodata or ()),
-    )
-    file = read_matrix(source, encoding)
-    columns = graph_inputs.NodeColumns(file, dialect)
+    file = read_matrix(source, reading.encoding)
+    columns = graph_inputs.NodeColumns(file, reading.dialect(sheet=sheet))
     with graph_inputs.numbered_from(file.first_node):
         J = graph_inputs.precision(file, adjacency, rho, weight, ridge)
     h = None
@@ -162,13 +146,7 @@ def solve(
         lines.append(f"Log-determinant: {solution.log_determinant:.12g}")
     if radius:
         lines.append(f"Walk-sum radius: {walk_sum_radius(model):.7f}")
-    if output is None:
-        write_table(table, None)
-    else:
-        with staged(output) as stand_in:
-            write_table(table, stand_in)
-        lines.append(f"Wrote {output}.")
-    say(*lines, *solution.notes, quiet=quiet)
+    say(*lines, *wrote(save_table(table, output)), *solution.notes, quiet=quiet)
     if not (means_only or solution.exact_variances):
         error = solution.variance_error
         size = "" if error is None else f", with variances in error by about {error:.1%}"

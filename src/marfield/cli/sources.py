@@ -13,17 +13,19 @@ import xarray as xr
 
 from marfield._core.errors import RowError
 from marfield.cli import inputs
-from marfield.cli.features import FeatureTargets
 from marfield.cli.survey import Survey
 from marfield.cli.targets import TableTargets
-from marfield.files.geojson import Features, is_geojson, read_geojson
+from marfield.files.geojson import read_geojson
 from marfield.files.names import listed
 from marfield.files.positions import Positions
-from marfield.files.rasters import RASTER_SUFFIXES, read_raster
+from marfield.files.rasters import read_raster
+from marfield.files.sentinels import check_sentinels
+from marfield.files.suffixes import GEOJSON, RASTERS, has_suffix
 from marfield.files.table import Dialect, Table
 from marfield.files.tables import read_table
 from marfield.kriging.areas.kinds import Blocks
 from marfield.kriging.areas.reference import Claim, agreed
+from marfield.kriging.crs import parse_crs
 from marfield.kriging.fusion.source import Source
 from marfield.kriging.georeference import crs_of, with_crs
 
@@ -59,7 +61,7 @@ class Request:
 
     @property
     def is_raster(self) -> bool:
-        return self.path.suffix.lower() in RASTER_SUFFIXES
+        return has_suffix(self.path, RASTERS)
 
     @property
     def label(self) -> str:
@@ -77,7 +79,9 @@ class Reader:
 
     def sources(self, requests: list[Request]) -> list[Source]:
         """Read GeoJSON last, since what its coordinates mean may depend on the rest."""
-        found = {i: self._source(r) for i, r in enumerate(requests) if not is_geojson(r.path)}
+        found = {
+            i: self._source(r) for i, r in enumerate(requests) if not has_suffix(r.path, GEOJSON)
+        }
         crs = agreed([*(each.claim for each in found.values()), Claim("--crs", self.crs, None)])[0]
         is_alone = not found and crs is None and self.geographic is None
         for index, request in enumerate(requests):
@@ -103,8 +107,10 @@ class Reader:
 
     def _raster(self, request: Request) -> Source:
         arguments = self._arguments(request, is_table=False)
-        raster = read_raster(request.path, request.name, nodata=self._dialect(request).nodata)
-        if crs := inputs.parse_crs(request.settings.get("crs")):
+        nodata = self._dialect(request).nodata
+        raster = read_raster(request.path, request.name, nodata=nodata)
+        check_sentinels(raster.to_numpy(), nodata, request.path)
+        if crs := parse_crs(request.settings.get("crs")):
             agreed([Claim(str(request.path), crs_of(raster), None), Claim("crs=", crs, None)])
             raster = with_crs(raster, crs)
         if isinstance(arguments["noise_variance"], str):
@@ -122,7 +128,7 @@ class Reader:
                 "blocks, given as --averages with their size, as in FILE:COLUMN,block=40."
             )
         table = read_table(request.path, self._dialect(request))
-        crs = inputs.parse_crs(settings.get("crs")) or self.crs
+        crs = parse_crs(settings.get("crs")) or self.crs
         with _naming(request, table):
             survey = Survey.of(
                 table,
@@ -149,11 +155,13 @@ class Reader:
         arguments = self._arguments(request, is_table=False)
         features = read_geojson(request.path, self._dialect(request))
         table, noise = features.table, arguments["noise_variance"]
-        stated = inputs.parse_crs(request.settings.get("crs"))
+        stated = parse_crs(request.settings.get("crs"))
         shapes = features.stated(stated) if stated else features.beside(others, is_alone=is_alone)
         if isinstance(noise, str):
             arguments["noise_variance"] = table.numbers(table.column(noise))
-        values = table.numbers(table.column(request.name or _only_numbers(features, noise)))
+        with _naming(request):
+            others = [c for c, name in enumerate(table.names) if name in (noise, "id", "feature")]
+            values = table.measurements(table.value_column(request.name, others))
         kinds = {geometry.geom_type for geometry in shapes.geometries}
         if request.option != "--averages" and (request.option, kinds) != ("--points", {"Point"}):
             raise ValueError(
@@ -185,8 +193,8 @@ def table_targets(
     reader.paths.append(path)
     claims = [*(source.claim for source in sources), Claim("--crs", reader.crs, reader.geographic)]
     crs, geographic = agreed(claims)
-    if is_geojson(path):
-        return FeatureTargets.among(read_geojson(path, reader.dialect), crs)
+    if has_suffix(path, GEOJSON):
+        return TableTargets.of_geojson(path, reader.dialect, crs)
     table = read_table(path, reader.dialect)
     try:
         positions = Positions.find(table, coords, geographic=geographic or reader.geographic)
@@ -195,17 +203,6 @@ def table_targets(
     agreed([*claims, Claim(str(path), None, positions.geographic or None)])
     at = positions.read()
     return TableTargets(positions, np.arange(len(at)), at, None, None)
-
-
-def _only_numbers(features: Features, noise: Any) -> str:
-    table = features.table
-    kinds = zip(table.names, table.cells.dtypes, strict=True)
-    names = [
-        name for name, kind in kinds if kind.kind in "iuf" and name not in (noise, "id", "feature")
-    ]
-    if len(names) != 1:
-        raise ValueError(f"Name the values, as {table.path}:NAME, from: {listed(table.names)}.")
-    return names[0]
 
 
 @contextmanager
@@ -217,9 +214,7 @@ def _naming(request: Request, table: Table | None = None, rows: Any = None) -> I
         if isinstance(error, RowError) and table is not None:
             lines = error.rows if rows is None else np.take(rows, error.rows).tolist()
             raise table.error(lines, error.reason) from error
-        text = (
-            str(error).replace("with --value", "as FILE:COLUMN").replace("--coords", "coords=X,Y")
-        )
+        text = str(error).replace("with --value", "as FILE:NAME").replace("--coords", "coords=X,Y")
         raise ValueError(
             text if str(request.path) in text else f"{request.path}: {text}"
         ) from error

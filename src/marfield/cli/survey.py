@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyproj
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools, Floats, Ints
-from marfield.cli.report import counted
-from marfield.files.names import listed
+from marfield.cli.messages import counted
 from marfield.files.positions import Positions
 from marfield.files.table import Table
-from marfield.kriging.georeference import LON_LAT
+from marfield.kriging.crs import parse_crs
+
+if TYPE_CHECKING:
+    import pyproj
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Survey:
     coords: NDArray[Any]
     values: Floats
     rows: Ints
-    crs: pyproj.CRS | None
+    crs: "pyproj.CRS | None"
     time_name: str | None = None
     times: NDArray[Any] | None = None
 
@@ -38,7 +39,7 @@ class Survey:
         coords: Sequence[str] | None,
         *,
         geographic: bool | None,
-        crs: pyproj.CRS | None,
+        crs: "pyproj.CRS | None",
         other_columns: Sequence[str],
         time: str | None = None,
     ) -> "Survey":
@@ -53,15 +54,13 @@ class Survey:
             geographic = crs.is_geographic
         unavailable = taken if column is None else [*taken, column]
         positions = Positions.find(table, coords, taken=unavailable, geographic=geographic)
-        if column is None:
-            column = _only_other_column(table, [*taken, *positions.columns])
-        values = table.numbers(column)
-        table.refuse(np.isinf(values), "the value is infinite.", column)
+        column = table.value_column(value, [*taken, *positions.columns])
+        values = table.measurements(column)
         present = ~np.isnan(values)
         if not present.any():
             raise ValueError(f"{table.path} has no values in column {table.names[column]!r}.")
         if crs is None and positions.geographic:
-            crs = pyproj.CRS(LON_LAT)
+            crs = parse_crs("EPSG:4326")
         places = positions.read(present)[present]
         rows = np.flatnonzero(present)
         survey = cls(positions, table.names[column], places, values[present], rows, crs)
@@ -87,9 +86,9 @@ class Survey:
     def column(self, name: str) -> Floats:
         """Return another column, which must have a number wherever there is a value."""
         column = self.table.column(name)
-        numbers = self.table.numbers(column)
+        numbers = self.table.measurements(column)
         needed = np.isin(np.arange(numbers.size), self.rows)
-        self.table.refuse(~np.isfinite(numbers), "a number is needed here.", column, needed)
+        self.table.refuse(np.isnan(numbers), "a number is needed here.", column, needed)
         return numbers[self.rows]
 
     def frame(self) -> pd.DataFrame:
@@ -125,10 +124,3 @@ def read_times(table: Table, column: int, needed: Bools | None = None) -> NDArra
     times = table.dates_or_numbers(column)
     table.refuse(~np.isfinite(times), "the time is missing.", column, needed)
     return times
-
-
-def _only_other_column(table: Table, used: Sequence[int]) -> int:
-    others = [column for column in range(len(table.names)) if column not in used]
-    if len(others) != 1:
-        raise ValueError(f"Name the column to estimate with --value, from: {listed(table.names)}.")
-    return others[0]

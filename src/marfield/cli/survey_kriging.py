@@ -12,7 +12,6 @@ from marfield._core.errors import RowError
 from marfield.cli.inputs import is_raster_source, raster_source
 from marfield.cli.survey import Survey
 from marfield.cli.targets import TableTargets
-from marfield.files.rasters import read_raster
 from marfield.kriging.result import Result
 
 
@@ -39,6 +38,8 @@ def column_arguments(
     terms, partners = [], []
     for name in covariates:
         if is_raster_source(name):
+            from marfield.files.rasters import read_raster
+
             path, variable = raster_source(name)
             inputs.append(path)
             terms.append(read_raster(path, variable).rename(name))

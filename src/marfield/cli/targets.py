@@ -3,19 +3,24 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import pyproj
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Floats, Ints
 from marfield.cli.survey import Survey, read_times
 from marfield.files.positions import Positions
-from marfield.files.table import Table, whole_if_can
+from marfield.files.table import Dialect, Table, whole_if_can
 from marfield.kriging.axis_names import counterpart
 from marfield.kriging.crs import disagree
+
+if TYPE_CHECKING:
+    import pyproj
+
+    from marfield.kriging.areas.kinds import Shapes
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +29,19 @@ class TableTargets:
 
     positions: Positions
     rows: Ints
-    at: NDArray[Any]
+    at: Any
     times: NDArray[Any] | None
     time_column: int | None
+    shapes: "Shapes | None" = None
+
+    @classmethod
+    def of_geojson(cls, path: Path, dialect: Dialect, crs: "pyproj.CRS | None") -> "TableTargets":
+        """Take shapes as `at`, and their properties as the table. `crs` is that of the data."""
+        from marfield.files.geojson import read_geojson
+
+        features = read_geojson(path, dialect)
+        shapes, positions = features.beside(crs), Positions(features.table, (), geographic=False)
+        return cls(positions, np.arange(len(shapes)), shapes, None, None, shapes)
 
     @classmethod
     def of(
@@ -34,7 +49,7 @@ class TableTargets:
         table: Table,
         survey: Survey,
         coords: Sequence[str] | None,
-        crs: pyproj.CRS | None = None,
+        crs: "pyproj.CRS | None" = None,
         times: NDArray[Any] | None = None,
     ) -> "TableTargets":
         if crs is not None and disagree(crs, survey.crs):
@@ -64,8 +79,8 @@ class TableTargets:
 
     def covariate(self, name: str) -> Floats:
         column = self.table.column(name)
-        numbers = self.table.numbers(column)
-        self.table.refuse(~np.isfinite(numbers), "the target lacks its covariate.", column)
+        numbers = self.table.measurements(column)
+        self.table.refuse(np.isnan(numbers), "the target lacks its covariate.", column)
         return numbers[self.rows]
 
     def optional_column(self, name: str) -> Floats | None:
@@ -77,6 +92,8 @@ class TableTargets:
     def frame(self) -> pd.DataFrame:
         """Return the table's own columns, with a row for each target."""
         table = self.table
+        if self.shapes is not None:
+            return table.cells.set_axis(table.names, axis=1)
         read = dict(zip(self.positions.columns, self.at.reshape(len(self.at), -1).T, strict=True))
         names = [name if table.has_header else f"column_{name}" for name in table.names]
         if self.times is not None:

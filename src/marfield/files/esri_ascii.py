@@ -13,7 +13,8 @@ import xarray as xr
 
 from marfield._core.arrays import Floats
 from marfield.files.geotransform import as_image, open_image, placed
-from marfield.files.numbers import CellError, is_sentinel, parse_numbers
+from marfield.files.numbers import CellError, parse_numbers
+from marfield.files.sentinels import blanked
 from marfield.kriging.capacity import check_fits
 from marfield.kriging.labels import layer_labels
 
@@ -39,7 +40,7 @@ def read_esri_ascii(path: Path) -> xr.DataArray:
             row, column = divmod(error.position, image.width)
             raise ValueError(f"{path}, grid row {row + 1}, column {column + 1}: {error}") from error
         nodata = _DEFAULT_NODATA if image.nodata is None else image.nodata
-        return placed(np.where(is_sentinel(values, nodata), np.nan, values), image)
+        return placed(blanked(values, [nodata]), image)
 
 
 def esri_ascii_paths(raster: xr.DataArray, names: list[str], path: Path) -> list[Path]:

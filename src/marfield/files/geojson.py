@@ -10,13 +10,12 @@ import pandas as pd
 import pyproj
 
 from marfield._core.errors import RowError
+from marfield.files.limits import check_size
 from marfield.files.paths import check_readable
-from marfield.files.table import Dialect, Table, check_size
+from marfield.files.table import Dialect, Table
 from marfield.kriging.areas.kinds import Shapes, geojson_crs
 from marfield.kriging.areas.reference import Claim, agreed
 from marfield.kriging.crs import parse_crs
-
-GEOJSON_SUFFIXES = (".geojson", ".json")
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +42,6 @@ class Features:
         if could_be_lon_lat and (is_alone or (others and not others.is_geographic)):
             return self.stated(pyproj.CRS("EPSG:4326"))
         return self.shapes
-
-
-def is_geojson(path: Path) -> bool:
-    return path.suffix.lower() in GEOJSON_SUFFIXES
 
 
 def read_geojson(path: Path, dialect: Dialect) -> Features:

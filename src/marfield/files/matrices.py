@@ -14,9 +14,10 @@ from scipy import sparse
 from scipy.io import mminfo, mmread
 
 from marfield._core.arrays import ranges
+from marfield.files.limits import check_size
 from marfield.files.paths import check_readable
-from marfield.files.table import check_size
-from marfield.files.text_tables import read_text
+from marfield.files.suffixes import has_suffix
+from marfield.files.text import read_text
 
 _MOST_EMPTY_ROWS = 1_000_000
 _FORMATS = "Matrix Market, a sparse matrix saved by SciPy as .npz, or an INLA graph"
@@ -33,9 +34,9 @@ class MatrixFile:
 def read_matrix(path: Path, encoding: str = "utf-8") -> MatrixFile:
     """Read any of the formats, known by content. Text may be gzipped."""
     check_readable(path)
-    if path.suffix.lower() == ".npz":
+    if has_suffix(path, ".npz"):
         return MatrixFile(_read_npz(path), 0, False)
-    text = read_text(path, encoding)
+    text = read_text(path, encoding).replace("\xa0", " ")
     if text.lstrip()[:14].lower() == "%%matrixmarket":
         return _read_market(path, text)
     return _read_inla(path, text)

@@ -12,7 +12,7 @@ from marfield._core.memory import machine_memory
 from marfield.files import learned_model as learned
 from marfield.files.entries import Json
 from marfield.files.kriging_model import decode_kriging, encode_kriging
-from marfield.files.paths import check_readable, check_writable, staged
+from marfield.files.paths import check_readable, save_text
 from marfield.kriging.model import KrigingModel
 from marfield.learn import CategoricalTree, GaussianTree, SimModel, SparseLowRank
 
@@ -57,10 +57,7 @@ def save_model(model: Any, path: str | os.PathLike[str]) -> None:
     >>> mf.load_model(path).covariance
     Spherical(variance=1, length=900)
     """
-    text = model_json(model)
-    check_writable([Path(path)], [])
-    with staged(Path(path)) as stand_in:
-        stand_in.write_text(text, encoding="utf-8")
+    save_text(model_json(model), Path(path))
 
 
 def model_json(model: Any) -> str:
@@ -83,7 +80,7 @@ def load_model(path: str | os.PathLike[str], kind: str | None = None) -> Any:
     if type(version) is int and version > VERSION:
         raise ValueError(
             f"{path} is from a newer marfield: its format has version {version}, and this one "
-            f"reads up to {VERSION}. Run: pip install --upgrade marfield"
+            f"reads up to {VERSION}. Install a newer one."
         )
     if type(version) is not int or version < 1 or not isinstance(found, str):
         raise ValueError(f"{path} is damaged: it needs a version from 1 and a kind.")

@@ -1,6 +1,5 @@
 """CF rasters, in NetCDF files or Zarr stores."""
 
-import importlib.util
 import math
 import threading
 import warnings
@@ -18,12 +17,13 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools, Floats
+from marfield.files.extras import require_extra
 from marfield.files.names import find_name, listed
+from marfield.files.suffixes import ZARR, has_suffix
 from marfield.files.windows import FileArray, StoredRaster, Window, blank, check_claim
 from marfield.kriging.capacity import check_fits
 from marfield.kriging.georeference import grid_mapping
 
-ZARR = ".zarr"
 _AS_STORED: dict[str, Any] = {"decode_times": False, "decode_timedelta": False}
 _library = threading.Lock()  # The NetCDF library cannot be entered by two threads.
 
@@ -69,12 +69,12 @@ def write_netcdf(layers: xr.Dataset, path: Path) -> None:
 
 
 def require_zarr(path: Path) -> None:
-    if _is_zarr(path) and importlib.util.find_spec("zarr") is None:
-        raise ValueError(f"{path} needs an extra package: pip install 'marfield[zarr]'")
+    if _is_zarr(path):
+        require_extra("zarr", "zarr", path)
 
 
 def _is_zarr(path: Path) -> bool:
-    return path.suffix.lower() == ZARR
+    return has_suffix(path, ZARR)
 
 
 @contextmanager

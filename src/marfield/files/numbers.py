@@ -1,7 +1,5 @@
 """Numbers as people type them: either decimal mark, grouped digits, degrees and minutes."""
 
-import re
-
 import numpy as np
 import pandas as pd
 
@@ -11,8 +9,6 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "-nan", "nat", "null", "none", "missing"}
     | {"nodata", "-", "--", "\u2013", "\u2014", ".", "?", "*"}
 )
-_HUGE = 1e20
-_USUAL_SENTINELS = r"-?(99+(\.9+|\.25)?|3276[78])|65535"
 _OTHER_MARK = {".": ",", ",": "."}
 _ANGLE = (
     r"(?i)^(?P<before>[-+NSEW])? ?(?P<degrees>\d+(?:\.\d+)?) ?[d°o:]? ?"
@@ -32,24 +28,6 @@ class CellError(ValueError):
 def is_missing(cells: pd.Series) -> Bools:
     """Mark the text cells that spell a missing value."""
     return np.asarray(cells.str.lower().isin(MISSING), dtype=bool)
-
-
-def is_sentinel(values: Floats, sentinel: float) -> Bools:
-    """Mark the values that stand for a gap, also if they once passed through float32."""
-    if abs(sentinel) >= _HUGE:  # Such as -3.4028235e38, which is printed to any length.
-        return np.isclose(values, sentinel, rtol=0.01)
-    return np.asarray((values == sentinel) | (values == np.float32(sentinel)))
-
-
-def suspected_sentinel(values: Floats) -> float | None:
-    """Return an extreme such as -9999 that lies far from all other values, if there is one."""
-    present = values[~np.isnan(values)]
-    for extreme in (present.min(), present.max()):
-        if abs(extreme) >= _HUGE or re.fullmatch(_USUAL_SENTINELS, f"{extreme:.7g}"):
-            others = present[present != extreme]
-            if others.size and 0 < np.ptp(others) < np.abs(others - extreme).min():
-                return float(extreme)
-    return None
 
 
 def decimal_marks(cells: pd.Series) -> set[str]:

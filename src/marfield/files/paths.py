@@ -2,16 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from marfield.files.suffixes import ZARR, has_suffix
 
 _STORE_MARKS = ("zarr.json", ".zgroup")
 
 
 def is_store(path: Path) -> bool:
     """Tell whether a path is a Zarr store: the one kind of folder that counts as a file."""
-    return path.suffix.lower() == ".zarr" and any((path / m).is_file() for m in _STORE_MARKS)
+    return has_suffix(path, ZARR) and any((path / m).is_file() for m in _STORE_MARKS)
 
 
 def check_readable(path: Path) -> None:
@@ -26,8 +28,10 @@ def check_readable(path: Path) -> None:
         raise ValueError(f"{path} is empty.")
 
 
-def check_writable(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
-    """Refuse outputs that cannot be written, or that would replace an input."""
+def check_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """Refuse outputs that cannot be written, or that would replace an input or each other."""
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError("Two outputs have the same name. Give each its own.")
     sources = [source for source in inputs if source.exists()]
     for path in outputs:
         if not path.parent.is_dir():
@@ -51,3 +55,19 @@ def staged(path: Path) -> Iterator[Path]:
             if written.is_dir() and target.exists():  # A folder cannot replace anything.
                 target.replace(Path(folder) / f"{written.name}.old")
             written.replace(target)
+
+
+def write_together(writers: Mapping[Path, Callable[[Path], object]]) -> list[Path]:
+    """Call each writer on a stand-in. Returns the files, which appear only if all succeed."""
+    files: list[Path] = []
+    with ExitStack() as stack:
+        for path, write in writers.items():
+            write(stand_in := stack.enter_context(staged(path)))
+            files += sorted(path.with_name(file.name) for file in stand_in.parent.iterdir())
+    return files
+
+
+def save_text(text: str, path: Path) -> None:
+    check_writable([path], [])
+    with staged(path) as stand_in:
+        stand_in.write_text(text, encoding="utf-8")

@@ -8,15 +8,10 @@ from marfield.files.esri_ascii import esri_ascii_paths, read_esri_ascii, write_e
 from marfield.files.geotiff import open_geotiff, write_geotiff
 from marfield.files.geotransform import as_image
 from marfield.files.names import find_name
-from marfield.files.netcdf import ZARR, open_netcdf, require_zarr, write_netcdf
+from marfield.files.netcdf import open_netcdf, require_zarr, write_netcdf
 from marfield.files.paths import check_readable
+from marfield.files.suffixes import ESRI_ASCII, GEOTIFF, NETCDF, RASTER_FORMATS, has_suffix
 from marfield.files.windows import StoredRaster
-
-NETCDF = (".nc", ".nc4", ".cdf", ".netcdf", ZARR)  # One data model, in either container.
-GEOTIFF = (".tif", ".tiff", ".gtiff")
-ESRI_ASCII = (".asc",)
-RASTER_SUFFIXES = (*NETCDF, *GEOTIFF, *ESRI_ASCII)
-RASTER_FORMATS = "NetCDF (.nc), GeoTIFF (.tif), Zarr (.zarr) or ESRI ASCII (.asc)"
 
 
 def read_raster(
@@ -42,12 +37,11 @@ def open_raster(
 ) -> StoredRaster:
     """Like `read_raster`, but leave the cells in the file, where its format allows."""
     check_readable(path)
-    suffix = path.suffix.lower()
-    if suffix in NETCDF:
+    if has_suffix(path, NETCDF):
         raster = open_netcdf(path, variable, any_variable=any_variable)
-    elif suffix in GEOTIFF:
+    elif has_suffix(path, GEOTIFF):
         raster = open_geotiff(path, variable)
-    elif suffix in (*ESRI_ASCII, ".txt"):  # ArcGIS also saves these grids as .txt.
+    elif has_suffix(path, (*ESRI_ASCII, ".txt")):  # ArcGIS also saves these grids as .txt.
         find_name(variable or "1", ["1"], "band", path)
         raster = StoredRaster.in_memory(read_esri_ascii(path))
     else:
@@ -57,19 +51,26 @@ def open_raster(
 
 def raster_paths(like: xr.DataArray, names: list[str], path: Path) -> list[Path]:
     """Return the files that variables on this grid would take, if the format can hold it."""
-    suffix = path.suffix.lower()
     require_zarr(path)
-    if suffix not in NETCDF:
-        as_image(like)
-    return esri_ascii_paths(like, names, path) if suffix in ESRI_ASCII else [path]
+    if has_suffix(path, NETCDF):
+        return [path]
+    crs = as_image(like)[2]
+    if has_suffix(path, GEOTIFF):
+        return [path]
+    paths = esri_ascii_paths(like, names, path)
+    for prj in (each.with_suffix(".prj") for each in paths):
+        if crs is None and prj.exists():
+            raise ValueError(
+                f"{prj} would give the output a CRS that it lacks. Choose another name."
+            )
+    return paths
 
 
 def write_raster(layers: xr.Dataset, path: Path) -> None:
     """Write variables that share one grid."""
-    suffix = path.suffix.lower()
-    if suffix in NETCDF:
+    if has_suffix(path, NETCDF):
         write_netcdf(layers, path)
-    elif suffix in GEOTIFF:
+    elif has_suffix(path, GEOTIFF):
         write_geotiff(layers, path)
     else:
         write_esri_ascii(layers, path)

@@ -5,13 +5,12 @@ import html
 import io
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-from marfield.files.paths import check_writable, staged
+from marfield.files.findings import Findings
+from marfield.files.paths import save_text
 from marfield.kriging.checks.approximation import Approximation
 from marfield.kriging.checks.validation import Validation
 from marfield.kriging.checks.variogram import Variogram
@@ -56,22 +55,6 @@ _WORDS = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Findings:
-    """Further maps of a result, by name, and the checks that were made of it."""
-
-    quantiles: dict[str, Any] = field(default_factory=dict)
-    exceedances: dict[str, Any] = field(default_factory=dict)
-    samples: dict[str, Any] = field(default_factory=dict)
-    validations: Sequence[Validation] = ()
-    variogram: Variogram | None = None
-    approximation: Approximation | None = None
-
-    @property
-    def maps(self) -> dict[str, Any]:
-        return self.quantiles | self.exceedances | self.samples
-
-
 def save_report(
     result: Estimate,
     path: str | os.PathLike[str],
@@ -84,11 +67,8 @@ def save_report(
 
     Unless they are given, it computes the default variogram and leave-one-out.
     """
-    check_writable([Path(path)], [])
     found = Findings(validations=validations, variogram=variogram, approximation=approximation)
-    text = report_html(result, found)
-    with staged(Path(path)) as stand_in:
-        stand_in.write_text(text, encoding="utf-8")
+    save_text(report_html(result, found), Path(path))
 
 
 def report_html(result: Estimate, found: Findings, notes: Sequence[str] = ()) -> str:

@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from marfield.files import text_tables
-from marfield.files.header import SAMPLE_ROWS, is_value
 from marfield.files.numbers import is_missing
-from marfield.files.table import Dialect, Table, check_size
+from marfield.files.table import Dialect, Table
 from marfield.files.tables import read_table
-
-_WORD_SUFFIXES = (".csv", ".tsv", ".txt", ".gz")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +25,7 @@ class SampleTable:
         cls, path: Path, dialect: Dialect, keep: Sequence[str] = (), drop: Sequence[str] = ()
     ) -> "SampleTable":
         """Use the columns to `keep`, or all but a first one of row labels, less those to `drop`."""
-        table = read_any_table(path, dialect)
+        table = read_table(path, dialect)
         labelled = table.has_header and table.names[0] == "1"  # Unnamed, as pandas and R write it.
         chosen = [table.column(name) for name in keep] or range(labelled, len(table.names))
         dropped = {table.column(name) for name in drop}
@@ -42,8 +38,7 @@ class SampleTable:
     def variables(self, discrete: bool | None, text: Collection[str] = ()) -> pd.DataFrame:
         """Return numbers. Text is categories if `discrete`, or if no column has any number."""
         if discrete is None:
-            top = self.table.cells.head(SAMPLE_ROWS)
-            discrete = not any(is_value(str(cell)) for column in self.used for cell in top[column])
+            discrete = not any(map(self.table.has_values, self.used))
         columns = [self._variable(column, discrete, text) for column in self.used]
         return pd.DataFrame(dict(enumerate(columns))).set_axis(self.names, axis=1)
 
@@ -62,7 +57,8 @@ class SampleTable:
                 raise ValueError(
                     f"{self.table.path} lists its rows and columns in different orders."
                 )
-        return square.variables(discrete=False)
+        entries = {k: self.table.measurements(column) for k, column in enumerate(square.used)}
+        return pd.DataFrame(entries).set_axis(square.names, axis=1)
 
     def completed(self, values: pd.DataFrame, extra: pd.DataFrame, suffix: str) -> pd.DataFrame:
         """Return the table with these `values` for its variables, and then the `extra` columns."""
@@ -83,45 +79,20 @@ class SampleTable:
                     advice = "Mend it, leave the column out with --drop, or give --discrete."
                     raise ValueError(f"{error} {advice}") from error
             else:
-                self.table.refuse(np.isinf(values), "the value is infinite.", column)
-                return values
+                # Among categories, a code such as 999 is one more.
+                is_code = discrete and not np.isinf(values).any()
+                return values if is_code else self.table.measurements(column)
         return _words(self.table, column)
 
 
 def read_hierarchy(path: Path, dialect: Dialect, levels: Sequence[str]) -> pd.DataFrame:
     """Read the variables' names, from the first column, and their groups at each level."""
-    table = read_any_table(path, dialect)
+    table = read_table(path, dialect)
     chosen = [table.column(name) for name in levels] or range(1, len(table.names))
     if not chosen:
         raise ValueError(f"{path} needs a column of variables, and a column for each level.")
     groups = {table.names[column]: _words(table, column) for column in chosen}
     return pd.DataFrame(groups).set_axis(table.cells[0].astype(str).tolist())
-
-
-def read_any_table(path: Path, dialect: Dialect) -> Table:
-    """Read a table, even one of words alone, whose header is then its first full row."""
-    try:
-        return read_table(path, dialect)
-    except ValueError as error:
-        if "no rows of numbers" not in str(error) or path.suffix.lower() not in _WORD_SUFFIXES:
-            raise
-    lines = text_tables.read_text(path, dialect.encoding).split("\n")
-    top = lines[:SAMPLE_ROWS]
-    separator = text_tables._checked_separator(
-        dialect.separator or max("\t;|,", key=lambda mark: sum(mark in line for line in top))
-    )
-    rows = [text_tables._split(line, separator) for line in top]
-    widths = [text_tables._filled_width(row) for row in rows]
-    header = widths.index(max(widths))
-    width = max(map(len, rows))
-    check_size(path, width * len(lines))
-    if not any(widths[header + 1 :]) or widths[header] < 2:
-        raise ValueError(f"{path} has no table of samples.")
-    cells = text_tables._parse(path, lines, header + 1, separator, width)
-    cells = cells.apply(lambda column: column.str.strip()).set_axis(cells.index + header + 2)
-    cells = cells[(cells != "").any(axis=1)]
-    text_tables._check_row_lengths(path, cells, lines, rows[header], separator)
-    return Table.of_text(path, cells, rows[header], dialect, "line")
 
 
 def _words(table: Table, column: int) -> Any:

@@ -1,7 +1,7 @@
 """A table as it was read, whose columns are parsed on demand and whose rows know their place."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,33 +12,18 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools, Floats
-from marfield._core.memory import machine_memory
 from marfield.files.dates import looks_like_dates, parse_dates
-from marfield.files.names import find_name, matching
+from marfield.files.header import SAMPLE_ROWS, is_value
+from marfield.files.names import find_name, listed, matching
 from marfield.files.numbers import (
     CellError,
     decimal_marks,
-    is_sentinel,
     parse_angles,
     parse_numbers,
 )
+from marfield.files.sentinels import blanked, undeclared_sentinel
 
-_MEMORY_PER_BYTE = 25  # Text grows about this much on its way to numbers.
 _ROWS_FOR_MARKS = 2000
-
-
-def size_limit() -> int:
-    """Return the most bytes that a table may have, once uncompressed."""
-    return machine_memory() // _MEMORY_PER_BYTE
-
-
-def check_size(path: Path, size: int) -> None:
-    """Refuse a table of `size` bytes if it could not be held."""
-    if size > size_limit():
-        raise ValueError(
-            f"{path} is too large: this machine's memory allows tables of up to "
-            f"{size_limit() / 1e6:,.0f} MB, uncompressed."
-        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,9 +96,31 @@ class Table:
         else:
             decimal = self.dialect.decimal
             values = self._parsed(column, lambda text: parse_numbers(text, decimal, self._marks))
-        for sentinel in self.dialect.nodata:
-            values = np.where(is_sentinel(values, sentinel), np.nan, values)
+        return blanked(values, self.dialect.nodata)
+
+    def measurements(self, column: int) -> Floats:
+        """Do as `numbers`, but refuse infinities, and what looks like a code for a gap."""
+        values = self.numbers(column)
+        self.refuse(np.isinf(values), "the value is infinite.", column)
+        if found := undeclared_sentinel(values, self.dialect.nodata):
+            self.refuse(values == found.value, found.reason, column)
         return values
+
+    def has_values(self, column: int) -> bool:
+        """Tell whether a column starts with any numbers, dates or angles."""
+        return any(is_value(str(cell)) for cell in self.cells[column].head(SAMPLE_ROWS))
+
+    def value_column(self, name: str | None, taken: Collection[int | None]) -> int:
+        """Find a column by its name, or without one, as the only one left that is not words."""
+        if name is not None:
+            return self.column(name)
+        free = [column for column in range(len(self.names)) if column not in taken]
+        free = list(filter(self.has_values, free)) or free
+        if len(free) != 1:
+            raise ValueError(
+                f"Name the values of {self.path} with --value, from: {listed(self.names)}."
+            )
+        return free[0]
 
     def plain_numbers(self, column: int) -> Floats | None:
         """Return a column as floats, unless that would spoil text or codes such as 007."""

@@ -1,79 +1,93 @@
 """Table files of any format, chosen by suffix."""
 
-import fnmatch
-import importlib.util
 import re
 import sys
-import zipfile
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
-from marfield.files.header import SAMPLE_ROWS, find_header, is_value
-from marfield.files.names import find_name, listed
-from marfield.files.paths import check_readable
-from marfield.files.table import Dialect, Table, check_size
+from marfield.files.extras import require_extra
+from marfield.files.limits import check_size
+from marfield.files.names import matching
+from marfield.files.paths import check_readable, write_together
+from marfield.files.spreadsheets import read_spreadsheet, write_spreadsheet
+from marfield.files.suffixes import PARQUET, RASTERS, SPREADSHEETS, TABLE_FORMATS, has_suffix
+from marfield.files.table import Dialect, Table
 from marfield.files.text_tables import read_text_table
 
-_SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq")
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": "\t"}
+_TABBED = (".tsv", ".tsv.gz", ".txt", ".txt.gz")
 _EXCEL_ROWS = 2**20 - 1
 # What a spreadsheet would run as a formula. A signed number is harmless.
 _FORMULA = r"(?s)^([=@\t\r].*|[-+].*[^-+\d.,eE].*)$"
-TABLE_FORMATS = "a table (.csv, .tsv, .csv.gz, .xlsx, .parquet)"
+_SUMMARY = re.compile(r"((grand |sub-?)?totals?|sum|mean|average):?", re.I)
 
 
 def read_table(path: Path, dialect: Dialect) -> Table:
     """Read a spreadsheet, a Parquet file, or under any other suffix, text."""
     check_readable(path)
-    suffix = path.suffix.lower()
-    if suffix in _SPREADSHEETS:
-        table = _read_spreadsheet(path, dialect)
-    elif suffix in _PARQUET:
+    if has_suffix(path, RASTERS) and not has_suffix(path, ".asc"):  # That may be any text.
+        raise ValueError(f"{path} is a raster, and a table is needed here.")
+    if has_suffix(path, SPREADSHEETS):
+        table = read_spreadsheet(path, dialect)
+    elif has_suffix(path, PARQUET):
         table = _read_parquet(path, dialect)
     else:
         table = read_text_table(path, dialect)
     if table.cells.empty:
-        raise ValueError(f"{path} has no rows of numbers.")
+        raise ValueError(f"{path} has no rows of data.")
+    _check_last_row(table)
     return table
 
 
 def is_table_output(path: Path) -> bool:
     """Tell whether `write_table` knows this suffix."""
-    return _text_suffix(path) in _SEPARATORS or path.suffix.lower() in (".xlsx", *_PARQUET)
+    return has_suffix(path, (".csv", ".csv.gz", *_TABBED, ".xlsx", *PARQUET))
 
 
-def check_table_output(path: Path, rows: int) -> None:
-    """Refuse a format whose package is missing, or that cannot hold so many rows."""
-    if path.suffix.lower() in _PARQUET:
-        _require("pyarrow", "parquet", path)
-    elif path.suffix.lower() == ".xlsx":
-        _require("xlsxwriter", "excel", path)
+def check_table_output(path: Path, rows: int = 0, others: str = "") -> None:
+    """Refuse an unknown suffix, a missing package, or too many rows. `others` would also do."""
+    if not is_table_output(path):
+        choices = f"{others}, or {TABLE_FORMATS}" if others else TABLE_FORMATS
+        raise ValueError(f"The suffix of {path} names no output format. Use {choices}.")
+    if has_suffix(path, PARQUET):
+        require_extra("pyarrow", "parquet", path)
+    elif has_suffix(path, ".xlsx"):
+        require_extra("xlsxwriter", "excel", path)
         if rows > _EXCEL_ROWS:
             raise ValueError(f"Excel holds {_EXCEL_ROWS:,} rows, not {rows:,}. Write .csv instead.")
 
 
 def write_table(frame: pd.DataFrame, path: Path | None) -> None:
     """Write a table, or without a path, print it as CSV. Text never becomes a formula."""
-    suffix = path.suffix.lower() if path else ".csv"
-    if suffix in _PARQUET:
+    if has_suffix(path, PARQUET):
         frame.to_parquet(path, index=False)
-    elif suffix == ".xlsx":
-        options = {"options": {"strings_to_formulas": False, "strings_to_urls": False}}
-        with pd.ExcelWriter(path, engine="xlsxwriter", engine_kwargs=options) as writer:
-            sheet = writer.book.add_worksheet("marfield")
-            # The option leaves {=...} a formula; this handler does not.
-            sheet.add_write_handler(str, type(sheet).write_string)
-            frame.to_excel(writer, sheet_name="marfield", index=False)
+    elif path and has_suffix(path, ".xlsx"):
+        write_spreadsheet(frame, path)
     else:
         inert = frame.apply(_inert).set_axis(_inert(frame.columns.to_series()), axis=1)
-        separator = _SEPARATORS[_text_suffix(path)] if path else ","
+        separator = "\t" if has_suffix(path, _TABBED) else ","
         inert.to_csv(path or sys.stdout, sep=separator, index=False, lineterminator="\n")
 
 
-def _text_suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def save_table(frame: pd.DataFrame, path: Path | None) -> list[Path]:
+    """Do as `write_table`, but whole or not at all. Returns the file, if there is one."""
+    if path is None:
+        write_table(frame, None)
+        return []
+    check_table_output(path, len(frame))
+    return write_together({path: partial(write_table, frame)})
+
+
+def _check_last_row(table: Table) -> None:
+    """Refuse a row of totals, which would pass for data. In a matrix it names a variable."""
+    last = table.cells.iloc[-1]
+    for column, cell in last.items():
+        if isinstance(cell, str) and _SUMMARY.fullmatch(cell) and not matching(cell, table.names):
+            is_alone = (table.cells[column] == cell).sum() == 1
+            if is_alone and any(map(table.has_values, table.cells)):
+                reason = f"{cell!r} seems to sum up the other rows. Delete that row, or rename it."
+                raise table.error([-1], reason)
 
 
 def _inert(column: pd.Series) -> pd.Series:
@@ -82,61 +96,8 @@ def _inert(column: pd.Series) -> pd.Series:
     return column.astype("string").str.replace(_FORMULA, r"'\1", regex=True)
 
 
-def _require(module: str, extra: str, path: Path) -> None:
-    if importlib.util.find_spec(module) is None:
-        raise ValueError(f"{path} needs an extra package: pip install 'marfield[{extra}]'")
-
-
-def _read_spreadsheet(path: Path, dialect: Dialect) -> Table:
-    _require("python_calamine", "excel", path)
-    from python_calamine import CalamineError
-
-    try:
-        if zipfile.is_zipfile(path):
-            _check_workbook_size(path)
-        with pd.ExcelFile(path, engine="calamine") as book:
-            names = [str(name) for name in book.sheet_names]
-            if dialect.sheet is not None:
-                names = [names[find_name(dialect.sheet, names, "sheet", path)]]
-            sheets = pd.read_excel(book, names, header=None, dtype=str, na_filter=False)
-    except (CalamineError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
-    tables = {name: _sheet_table(path, cells, dialect) for name, cells in sheets.items()}
-    found = {name: table for name, table in tables.items() if table is not None}
-    if len(found) > 1:
-        raise ValueError(f"{path} has tables in sheets {listed([*found])}. Choose with --sheet.")
-    if not found:
-        raise ValueError(f"{path} has no rows of numbers.")
-    return next(iter(found.values()))
-
-
-def _check_workbook_size(path: Path) -> None:
-    """Check the unpacked size, and each sheet's extent, since even its empty cells are held."""
-    with zipfile.ZipFile(path) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
-        for member in fnmatch.filter(archive.namelist(), "xl/worksheets/*.xml"):
-            with archive.open(member) as sheet:
-                corner = re.search(rb'dimension ref="\w+:([A-Z]{1,3})(\d+)"', sheet.read(4096))
-            if corner:
-                columns = sum(26**i * (code - ord("@")) for i, code in enumerate(corner[1][::-1]))
-                check_size(path, columns * int(corner[2]))
-
-
-def _sheet_table(path: Path, sheet: pd.DataFrame, dialect: Dialect) -> Table | None:
-    """Return the table in a sheet, or None if it holds only notes."""
-    cells = sheet.astype("string").fillna("").apply(lambda column: column.str.strip())
-    cells.index += 1
-    rows = cells.head(SAMPLE_ROWS).to_numpy().tolist()
-    if not any(any(map(is_value, row)) for row in rows):
-        return None
-    header, start = find_header(rows)
-    body = cells.iloc[start:]
-    names = None if header is None else rows[header]
-    return Table.of_text(path, body[(body != "").any(axis=1)], names, dialect, "row")
-
-
 def _read_parquet(path: Path, dialect: Dialect) -> Table:
-    _require("pyarrow", "parquet", path)
+    require_extra("pyarrow", "parquet", path)
     import pyarrow.parquet
 
     try:

@@ -1,25 +1,25 @@
 """Delimited text, whitespace tables and GeoEAS files, as cells of text."""
 
 import csv
-import gzip
 import io
+import itertools
 import re
-import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from marfield.files.header import SAMPLE_ROWS, find_header, is_value
-from marfield.files.table import Dialect, Table, check_size, size_limit, whole_if_can
+from marfield.files.header import SAMPLE_ROWS, filled_width, find_header, is_value
+from marfield.files.limits import check_size
+from marfield.files.table import Dialect, Table, whole_if_can
+from marfield.files.text import batches
 from marfield.kriging.axis_names import axis_role
 
 _BATCH = 2**23  # Characters. Text takes many times its size while it is parsed.
-_TEXT_PER_CELL = 20
+_MARKS = "\t;|,"
 _SPACE = " "  # Any run of spaces and tabs.
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": _SPACE, "comma": ",", "semicolon": ";"}
 # A spreadsheet's #N/A or #DIV/0! is a cell, and not the start of a comment.
@@ -31,13 +31,14 @@ _GROUPED_DIGITS = re.compile(r"-?\d{1,3}( \d{3})+([.,]\d+)?")
 
 def read_text_table(path: Path, dialect: Dialect) -> Table:
     """Read a text file, gzipped or not, finding its separator and header."""
-    with _opened(path, dialect.encoding) as file:
-        batches = _batches(path, file)
-        text, more = next(batches, ""), next(batches, None)
-    layout, lines = _layout(path, text.removeprefix("\ufeff"), dialect)
-    cells = (
-        _cells(path, lines, layout.start, layout) if more is None else _long(path, dialect, layout)
-    )
+    texts = batches(path, dialect.encoding, _BATCH)
+    text, more = next(texts, ""), next(texts, None)
+    layout, lines = _layout(path, text, dialect)
+    if more is None:
+        cells = _cells(path, lines, layout.start, layout)
+    else:
+        later = (_lines(each) for each in itertools.chain([more], texts))
+        cells = _long(path, itertools.chain([lines], later), layout, dialect)
     return Table.of_text(path, cells, layout.names, dialect, "line")
 
 
@@ -51,23 +52,35 @@ class _Layout(NamedTuple):
 def _layout(path: Path, text: str, dialect: Dialect) -> tuple[_Layout, list[str]]:
     """Return what the top of a table says about it, and its lines of data."""
     top = text.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS]
-    text = _COMMENT.sub("", text)
     separator = dialect.separator and _checked_separator(dialect.separator)
     if hint := _SEPARATOR_HINT.match(text):
         separator, text = separator or hint[1], text[hint.end() :]
-    lines = text.split("\n")
+    lines = _lines(text)
 
     names, start = _geoeas_header(lines)
     sample = lines[start : start + SAMPLE_ROWS]
     separator = separator or _find_separator(sample)
     rows = [_split(line, separator) for line in sample]
     if names is None:
+        if _has_row_names(sample, rows):
+            rows[0].insert(0, "")
         header, start = find_header(rows)
         names = _commented_header(top, rows, start, separator) if header is None else rows[header]
         rows = rows[start:]
     if not any(map(any, rows)):
-        raise ValueError(f"{path} has no rows of numbers.")
+        raise ValueError(f"{path} has no rows of data.")
     return _Layout(separator, names, start, max(map(len, [*rows, names or []]))), lines[start:]
+
+
+def _lines(text: str) -> list[str]:
+    """Split text into lines, with the comments left empty so that the others keep their numbers."""
+    return _COMMENT.sub("", text.removesuffix("\n")).split("\n")
+
+
+def _has_row_names(lines: list[str], rows: list[list[str]]) -> bool:
+    """Recognise R's write.table, whose header passes over the column of quoted row names."""
+    quoted = [line.startswith('"') for line in lines[:2]] == [True, True]
+    return quoted and len(rows[1]) == len(rows[0]) + 1 > 2
 
 
 def _cells(path: Path, lines: list[str], start: int, layout: _Layout) -> pd.DataFrame:
@@ -81,90 +94,41 @@ def _cells(path: Path, lines: list[str], start: int, layout: _Layout) -> pd.Data
         spans += sum(cells[column].str.count("\n").to_numpy(np.int64) for column in cells)
     cells.index = start + 1 + np.cumsum(spans) - spans
     cells = cells.apply(lambda column: column.str.strip())
-    cells = cells[(cells != "").any(axis=1)]
+    used = (cells != "").any(axis=1)
+    if layout.width == 1:  # That is how a lone column spells a missing value.
+        used |= np.array([lines[line - start - 1] == '""' for line in cells.index], dtype=bool)
+    cells = cells[used]
     if not cells.empty:
         _check_row_lengths(path, cells, lines, start, layout.names, layout.separator)
     return cells
 
 
-def _long(path: Path, dialect: Dialect, layout: _Layout) -> pd.DataFrame:
-    """Read a batch of lines at a time, keeping as numbers the columns that hold nothing else."""
+def _long(path: Path, runs: Iterable[list[str]], layout: _Layout, dialect: Dialect) -> pd.DataFrame:
+    """Read a run of lines at a time, keeping as numbers the columns that hold nothing else."""
     numeric, plain = set(range(layout.width)), replace(dialect, nodata=())
     names = tuple(map(str, range(layout.width + 1)))
     frames: list[pd.DataFrame] = []
     start, size = layout.start, 0
-    with _opened(path, dialect.encoding) as file:
-        for number, text in enumerate(_batches(path, file)):
-            lines = (
-                _COMMENT.sub("", text.removeprefix("\ufeff"))
-                .removesuffix("\n")
-                .split("\n")[layout.start * (number == 0) :]
-            )
-            cells, start = _cells(path, lines, start, layout), start + len(lines)
-            table, columns = Table(path, cells, names, plain, "line"), {}
-            for column in cells:
-                found = table.plain_numbers(column) if column in numeric else None
-                if found is None and column in numeric and frames:
-                    # Too late for the earlier batches, whose numbers are spelt out instead.
-                    for frame in frames:
-                        frame[column] = whole_if_can(frame[column]).astype("string").fillna("")
-                if found is None:
-                    numeric.discard(column)
-                columns[column] = cells[column] if found is None else found
-            frames.append(pd.DataFrame(columns, cells.index).drop(columns=layout.width))
-            size += (
-                len(cells) * len(numeric)
-                + len(text) * (layout.width - len(numeric)) // layout.width
-            )
-            check_size(path, size)
+    for lines in runs:
+        cells, start = _cells(path, lines, start, layout), start + len(lines)
+        table, columns = Table(path, cells, names, plain, "line"), {}
+        for column in cells:
+            found = table.plain_numbers(column) if column in numeric else None
+            if found is None and column in numeric:
+                numeric.remove(column)
+                # Too late for the earlier runs, whose numbers are spelt out instead.
+                for frame in frames:
+                    frame[column] = whole_if_can(frame[column]).astype("string").fillna("")
+            columns[column] = cells[column] if found is None else found
+        frames.append(pd.DataFrame(columns, cells.index).drop(columns=layout.width))
+        share_of_text = 1 - len(numeric) / layout.width
+        size += len(cells) * len(numeric) + int(sum(map(len, lines)) * share_of_text)
+        check_size(path, size)
     joined = pd.concat(frames)
     frames.clear()
     for column in numeric:
         joined[column] = whole_if_can(joined[column])
     return joined
-
-
-def read_text(path: Path, encoding: str) -> str:
-    """Return the text of a file, gzipped or not, unless it is too large."""
-    check_size(path, path.stat().st_size)
-    with _opened(path, encoding) as file:
-        return _checked(path, file.read(size_limit() + 1)).removeprefix("\ufeff")
-
-
-@contextmanager
-def _opened(path: Path, encoding: str) -> Iterator[Any]:
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            yield file
-    except UnicodeError as error:
-        raise ValueError(
-            f"{path} is not {encoding} text. Name its encoding, "
-            "as in --encoding cp1252 or --encoding utf-16."
-        ) from error
-    except (OSError, EOFError, LookupError, zlib.error) as error:
-        raise ValueError(f"{path} cannot be read: {error}") from error
-
-
-def _checked(path: Path, text: str) -> str:
-    check_size(path, len(text))
-    if "\0" in text:  # pandas would end a cell there without a word.
-        raise ValueError(f"{path} holds NUL bytes: it is damaged, or needs another --encoding.")
-    return text
-
-
-def _batches(path: Path, file: Any) -> Iterator[str]:
-    """Yield runs of whole lines, which do not end within quotes if they can help it."""
-    total = 0
-    while text := file.read(_BATCH):
-        lines = [text + file.readline(size_limit() + 1)]
-        is_open = lines[0].count('"') % 2
-        while is_open and len(lines) < SAMPLE_ROWS:
-            lines.append(file.readline(_BATCH))
-            is_open ^= lines[-1].count('"') % 2
-        yield _checked(path, text := "".join(lines))
-        total += len(text)
-        check_size(path, total // _TEXT_PER_CELL)
 
 
 def _checked_separator(given: str) -> str:
@@ -202,10 +166,17 @@ def _find_separator(lines: list[str]) -> str:
         freed = len(cells) > 1 and any(map(is_value, cells))
         return freed and not run_together
 
-    for separator in "\t;|,":
+    for separator in _MARKS:
         if 2 * sum(separates(line, separator) for line in later) >= max(len(later), 1):
             return separator
-    return _SPACE
+    filled = [line for line in lines if line.strip()]
+    filled = filled[len(filled) // 2 :]
+    if 2 * sum(any(map(is_value, line.split())) for line in filled) > len(filled):
+        return _SPACE
+    # Words alone. Spaces separate them only if nothing else does.
+    counts = {mark: sum(mark in line for line in filled) for mark in _MARKS}
+    mark = max(counts, key=counts.__getitem__)
+    return mark if 2 * counts[mark] > len(filled) else _SPACE
 
 
 def _geoeas_header(lines: list[str]) -> tuple[list[str] | None, int]:
@@ -230,13 +201,9 @@ def _commented_header(
         return None
     for names in (_split(comments[-1], separator), comments[-1].split()):
         worded = all(re.fullmatch(r"[^\W\d][^:=]*", name) for name in names)
-        if worded and len(names) == _filled_width(rows[start]):
+        if worded and len(names) == filled_width(rows[start]):
             return names
     return None
-
-
-def _filled_width(row: list[str]) -> int:
-    return max((column + 1 for column, cell in enumerate(row) if cell), default=0)
 
 
 def _parse(path: Path, lines: list[str], start: int, separator: str, width: int) -> pd.DataFrame:
@@ -270,9 +237,9 @@ def _check_row_lengths(
 ) -> None:
     """Refuse rows with cells too many or too few, whose values may be in the wrong columns."""
     filled = (cells != "").to_numpy(dtype=bool)
-    widths = filled.shape[1] - np.argmax(filled[:, ::-1], axis=1)
+    widths = np.where(filled.any(axis=1), filled.shape[1] - np.argmax(filled[:, ::-1], axis=1), 1)
     usual = int(np.bincount(widths).argmax())
-    fewest, most = (_filled_width(names), len(names)) if names else (usual, usual)
+    fewest, most = (filled_width(names), len(names)) if names else (usual, usual)
     if separator != _SPACE:
         # Here a row may end in empty cells, so count its separators.
         short = np.flatnonzero(widths < fewest)

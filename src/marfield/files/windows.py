@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Floats
-from marfield.files.numbers import is_sentinel
+from marfield.files.sentinels import blanked
 from marfield.kriging.capacity import check_fits
 from marfield.kriging.georeference import horizontal_dims
 from marfield.kriging.large.parts import PART_SIDE
@@ -46,10 +46,7 @@ class FileArray:
         return len(self.shape)
 
     def __getitem__(self, window: Window) -> Floats:
-        values = np.asarray(self.read(window), dtype=np.float64)
-        for sentinel in self.nodata:
-            values = np.where(is_sentinel(values, sentinel), np.nan, values)
-        return values
+        return blanked(np.asarray(self.read(window), dtype=np.float64), self.nodata)
 
 
 @dataclass(frozen=True, eq=False)

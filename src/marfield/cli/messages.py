@@ -1,15 +1,17 @@
 """What commands say on standard error."""
 
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 if TYPE_CHECKING:
-    from marfield._core.arrays import Floats
     from marfield.kriging.result import Result
 
+_MOST_FILES_LISTED, _MOST_LAYERS_LISTED = 8, 24
 _RUN_ON = ("Trend", "Total sill", "Length", "Practical range")  # They share a line.
 
 
@@ -20,15 +22,16 @@ def say(*lines: str, quiet: bool = False) -> None:
 
 
 @contextmanager
-def progress_bar(quiet: bool) -> Iterator[Callable[[float], None]]:
+def progress_bar(quiet: bool) -> Iterator[Callable[[float], None] | None]:
     """Show a bar on a terminal. Yields the callback that takes the fraction done."""
+    if quiet or not sys.stderr.isatty():
+        yield None
+        return
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
-    console = Console(stderr=True)
     columns = *Progress.get_default_columns()[:-1], TimeElapsedColumn()
-    hidden = quiet or not console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Fitting", total=None)
         yield lambda done: bar.update(task, description="Estimating", total=1, completed=done)
 
@@ -46,16 +49,18 @@ def model_lines(result: "Result") -> list[str]:
     return lines
 
 
-def warn_of_sentinel(values: "Floats") -> None:
-    """Point out a value that looks like an undeclared code for a gap, even when quiet."""
-    from marfield.files.numbers import suspected_sentinel
+def wrote(files: Sequence[Path]) -> list[str]:
+    """Say which files were written, if any."""
+    if len(files) > _MOST_FILES_LISTED:
+        return [f"Wrote {len(files)} files, from {files[0]} to {files[-1]}."]
+    return [f"Wrote {', '.join(map(str, files))}."] if files else []
 
-    if (code := suspected_sentinel(values)) is not None:
-        say(sentinel_warning(code))
 
-
-def sentinel_warning(code: float) -> str:
-    return f"Warning: {code:.7g} counts as data. If it marks a gap, give --nodata {code:.7g}."
+def abridged(lines: list[str]) -> list[str]:
+    """Cut short a list with a line for each layer."""
+    unlisted = len(lines) - _MOST_LAYERS_LISTED
+    more = [f"And {counted(unlisted, 'more layer')}."] if unlisted > 0 else []
+    return lines[:_MOST_LAYERS_LISTED] + more
 
 
 def counted(count: int, noun: str) -> str:
