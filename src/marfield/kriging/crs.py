@@ -1,22 +1,28 @@
-"""Coordinate reference systems."""
+"""Coordinate reference systems. pyproj is slow to load, so it waits until there is one."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyproj
 
 from marfield._core.arrays import Floats
 
+if TYPE_CHECKING:
+    import pyproj
 
-def parse_crs(given: Any) -> pyproj.CRS | None:
+
+def parse_crs(given: Any) -> "pyproj.CRS | None":
     """Read a code such as EPSG:28992, WKT, a PROJ string or a CRS object."""
+    if given is None:
+        return None
+    import pyproj
+
     try:
-        return None if given is None else pyproj.CRS(given)
+        return pyproj.CRS(given)
     except pyproj.exceptions.CRSError as error:
         raise ValueError(f"{given!r} is no known reference system, such as EPSG:28992.") from error
 
 
-def disagree(one: pyproj.CRS | None, other: pyproj.CRS | None) -> bool:
+def disagree(one: "pyproj.CRS | None", other: "pyproj.CRS | None") -> bool:
     """Tell whether both are known, and put the same coordinates in different places."""
     if one is None or other is None or one.equals(other, ignore_axis_order=True):
         return False
@@ -24,15 +30,17 @@ def disagree(one: pyproj.CRS | None, other: pyproj.CRS | None) -> bool:
     return one.to_epsg() is None or one.to_epsg() != other.to_epsg()
 
 
-def crs_name(crs: pyproj.CRS) -> str:
+def crs_name(crs: "pyproj.CRS") -> str:
     code = crs.to_authority()
     return f"{crs.name} ({':'.join(code)})" if code else crs.name
 
 
-def reprojected(points: Floats, source: pyproj.CRS | None, target: pyproj.CRS | None) -> Floats:
+def reprojected(points: Floats, source: "pyproj.CRS | None", target: "pyproj.CRS | None") -> Floats:
     """Move points, shape (n, 2) with x first, to another CRS if the two disagree."""
     if source is None or target is None or not disagree(source, target):
         return points
+    import pyproj
+
     try:
         transformer = pyproj.Transformer.from_crs(source, target, always_xy=True)
         return np.column_stack(transformer.transform(points[:, 0], points[:, 1], errcheck=True))
@@ -42,7 +50,7 @@ def reprojected(points: Floats, source: pyproj.CRS | None, target: pyproj.CRS | 
         ) from error
 
 
-def length_unit(crs: pyproj.CRS | None, geographic: bool) -> str | None:
+def length_unit(crs: "pyproj.CRS | None", geographic: bool) -> str | None:
     """Return the unit in which lengths are measured, if it is known."""
     if geographic:
         return "km"

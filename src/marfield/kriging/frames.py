@@ -1,13 +1,14 @@
 """Positions in a DataFrame or a GeoDataFrame, which are known by their methods, not imported."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
-
-import pyproj
+from typing import TYPE_CHECKING, Any
 
 from marfield.kriging.axis_names import axis_role, coordinate_columns, is_angle
 from marfield.kriging.crs import crs_name, disagree, parse_crs
 from marfield.kriging.times import is_time
+
+if TYPE_CHECKING:
+    import pyproj
 
 
 def is_frame(given: Any) -> bool:
@@ -27,7 +28,7 @@ def column_of(table: Any, name: str, whose: str) -> Any:
     return table[name]
 
 
-def crs_of_table(table: Any, given: Any, option: str) -> pyproj.CRS | None:
+def crs_of_table(table: Any, given: Any, option: str) -> "pyproj.CRS | None":
     """Return the CRS that is given or that the geometry has, which must agree."""
     stated, own = parse_crs(given), table.crs if has_geometry(table) else None
     if stated and own and disagree(stated, own):

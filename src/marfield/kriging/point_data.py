@@ -2,17 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyproj
 
 from marfield._core.arrays import Floats, Ints
 from marfield.kriging import frames
 from marfield.kriging.columns import matrix_of, numbers_of
-from marfield.kriging.crs import crs_name, length_unit
+from marfield.kriging.crs import crs_name, length_unit, parse_crs
 from marfield.kriging.model import Space
 from marfield.kriging.times import is_time
+
+if TYPE_CHECKING:
+    import pyproj
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,7 +31,7 @@ class PointData:
     time: bool
     has_dates: bool
     geographic: bool
-    crs: pyproj.CRS | None
+    crs: "pyproj.CRS | None"
 
     @classmethod
     def of(
@@ -38,7 +40,7 @@ class PointData:
         values: Any,
         *,
         times: Any,
-        crs: pyproj.CRS | None,
+        crs: "pyproj.CRS | None",
         geographic: bool | None,
         taken: Collection[Any] = (),
     ) -> "PointData":
@@ -85,7 +87,7 @@ class PointData:
             time=times is not None,
             has_dates=is_time(coords if times is None else times),
             geographic=geographic,
-            crs=pyproj.CRS("EPSG:4326") if geographic and crs is None else crs,
+            crs=parse_crs("EPSG:4326") if geographic and crs is None else crs,
         )
 
     @property
@@ -112,7 +114,7 @@ class PointData:
 
 
 def _is_geographic(
-    names: tuple[Any, ...] | None, crs: pyproj.CRS | None, told: bool | None
+    names: tuple[Any, ...] | None, crs: "pyproj.CRS | None", told: bool | None
 ) -> bool:
     claimed = frames.is_lon_lat(names or ()) if told is None else told
     if claimed and crs is not None and not crs.is_geographic:

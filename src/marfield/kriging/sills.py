@@ -1,15 +1,16 @@
 """A covariance in the words of geostatistics, on whose meaning programs disagree."""
 
 import math
+from bisect import bisect_left
 
 import numpy as np
-from scipy import optimize
 
 from marfield.covariance.base import Covariance, Product, Sum, terms_of
 from marfield.covariance.families import DampedSinusoid, Periodic
 from marfield.covariance.radial import Radial
 
 _PRACTICAL = 0.05  # The correlation at the practical range.
+_STEPS = 10**12  # In each unit of the distance's logarithm.
 
 
 def range_in_lengths(leaf: Radial) -> float:
@@ -31,7 +32,9 @@ def range_in_lengths(leaf: Radial) -> float:
 
     if hasattr(leaf, "hurst") or excess(30) > 0 or excess(-200) < 0:
         return math.inf
-    return math.exp(optimize.brentq(excess, -200, 30))
+    # SciPy's root finders take longer to import than a small survey takes to krige.
+    steps = range(-200 * _STEPS, 30 * _STEPS)
+    return math.exp(steps[bisect_left(steps, 0, key=lambda step: -excess(step / _STEPS))] / _STEPS)
 
 
 def sill_facts(covariance: Covariance, noise: float, unit: str | None) -> list[tuple[str, str]]:

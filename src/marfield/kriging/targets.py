@@ -1,10 +1,9 @@
 """Where `krige` estimates: at rows of positions, on a grid, or on the cells of a raster."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyproj
 from numpy.typing import NDArray
 
 from marfield._core.arrays import Floats
@@ -14,9 +13,12 @@ from marfield.kriging.axis_names import counterpart
 from marfield.kriging.capacity import check_fits
 from marfield.kriging.columns import matrix_of
 from marfield.kriging.covering import covering_axes
-from marfield.kriging.crs import crs_name, disagree, reprojected
+from marfield.kriging.crs import crs_name, disagree, parse_crs, reprojected
 from marfield.kriging.point_data import PointData
 from marfield.kriging.times import as_dates, is_time
+
+if TYPE_CHECKING:
+    import pyproj
 
 _MOST_OWN_TIMES = 1000  # With more, a map at each of the data's times is hardly what was meant.
 
@@ -34,7 +36,7 @@ class Targets:
     template: Any = None
     table: Any = None
     grid: Grid | None = None
-    crs: pyproj.CRS | None = None
+    crs: "pyproj.CRS | None" = None
     steps: Floats | None = None
 
 
@@ -84,7 +86,7 @@ def placed(
     return data, targets
 
 
-def _rows(at: Any, data: PointData, at_times: Any, at_crs: pyproj.CRS | None) -> Targets:
+def _rows(at: Any, data: PointData, at_times: Any, at_crs: "pyproj.CRS | None") -> Targets:
     table, template = at, at if np.ndim(at) == 1 and hasattr(at, "name") else None
     if frames.is_frame(at) or frames.has_geometry(at):
         template = at.index.to_series()
@@ -101,7 +103,7 @@ def _rows(at: Any, data: PointData, at_times: Any, at_crs: pyproj.CRS | None) ->
             and frames.is_lon_lat(at.columns)
             and not frames.is_lon_lat(data.names or ())
         ):
-            at_crs = pyproj.CRS("EPSG:4326") if data.crs or data.names else None
+            at_crs = parse_crs("EPSG:4326") if data.crs or data.names else None
     if not data.time and is_time(at) != data.has_dates:
         raise ValueError("coords and at must both be dates, or both be numbers.")
     if np.shape(at) == (data.dimension,) != (1,):  # A single target.
@@ -127,7 +129,7 @@ def _rows(at: Any, data: PointData, at_times: Any, at_crs: pyproj.CRS | None) ->
     return Targets(points, points.shape[:1], template, table)
 
 
-def _coordinates(table: Any, data: PointData, at_crs: pyproj.CRS | None, time_name: Any) -> Any:
+def _coordinates(table: Any, data: PointData, at_crs: "pyproj.CRS | None", time_name: Any) -> Any:
     """Return the targets' columns that match the data's: by name, by role, or as all there are."""
     if not frames.has_geometry(table):
         table = table.drop(columns=[] if time_name is None else time_name, errors="ignore")
@@ -148,7 +150,7 @@ def _coordinates(table: Any, data: PointData, at_crs: pyproj.CRS | None, time_na
 
 
 def _cells(
-    raster: Any, grid: Grid, data: PointData, at_times: Any, at_crs: pyproj.CRS | None
+    raster: Any, grid: Grid, data: PointData, at_times: Any, at_crs: "pyproj.CRS | None"
 ) -> Targets:
     template = None
     if raster is not None:
@@ -202,7 +204,7 @@ def _is_raster(at: Any) -> bool:
     return is_raster(at)
 
 
-def _raster(raster: Any, stated: pyproj.CRS | None) -> tuple[Any, Grid, pyproj.CRS | None]:
+def _raster(raster: Any, stated: "pyproj.CRS | None") -> tuple[Any, Grid, "pyproj.CRS | None"]:
     from marfield.kriging.georeference import crs_or_lon_lat, with_crs
     from marfield.kriging.lookup import first_layer
 

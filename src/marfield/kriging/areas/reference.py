@@ -1,13 +1,15 @@
 """Checking that positions from several places share one coordinate reference system."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pyproj
 
 from marfield._core.arrays import Floats
 from marfield.kriging.crs import crs_name, disagree, parse_crs
+
+if TYPE_CHECKING:
+    import pyproj
 
 _FAR = 10.0  # Times the larger extent.
 _PROJECTED = 1e4  # Coordinates this large are never degrees.
@@ -21,7 +23,7 @@ class Claim(NamedTuple):
     geographic: bool | None
 
 
-def agreed(claims: Sequence[Claim]) -> tuple[pyproj.CRS | None, bool]:
+def agreed(claims: Sequence[Claim]) -> tuple["pyproj.CRS | None", bool]:
     """Return the one CRS that is named, if any, and whether coordinates are (lon, lat)."""
     named = [(claim.name, crs) for claim in claims if (crs := parse_crs(claim.crs))]
     for name, crs in named[1:]:
@@ -68,7 +70,7 @@ def overall_bounds(low: Floats, high: Floats) -> tuple[Floats, Floats]:
     return np.array([axis.min() for axis in low.T]), np.array([axis.max() for axis in high.T])
 
 
-def _differ(one: pyproj.CRS, other: pyproj.CRS) -> bool:
+def _differ(one: "pyproj.CRS", other: "pyproj.CRS") -> bool:
     return disagree(one.to_2d(), other.to_2d())  # Heights play no part.
 
 
