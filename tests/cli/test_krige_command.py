@@ -1,7 +1,11 @@
 import io
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import oracle
 import pandas as pd
 import pyproj
 import pytest
@@ -118,10 +122,54 @@ def test_a_raster_covariate_explains_the_data(run):
     assert_allclose(xr.load_dataset("out.nc")["mean"], 10 + 2 * height, atol=1e-6)
 
 
-def test_an_undeclared_sentinel_is_pointed_out(run):
-    files(d="x,v\n0,1\n1,-999.9999\n2,3\n")
-    assert "-999.9999 counts as data" in run(*on_a_line(0), "--quiet").err
-    assert run(*on_a_line(0), "--quiet", "--nodata", "-999.9999").err == ""
+def test_a_suspected_sentinel_must_be_declared_a_gap_or_data(run, refused):
+    files(d="x,v\n0,1\n1,-999.9999\n2,3\n", t="x\n1\n")
+    command = *on_a_line(0), "--at", "t.csv"
+    line = refused(*command)
+    assert "line 3" in line and "--nodata -999.9999" in line and "--nodata nan" in line
+    for code, mean in ("-999.9999", 1.296109), ("nan", -999.9999):
+        assert_allclose(printed(run(*command, "--nodata", code))["mean"], mean, atol=1e-6)
+
+
+def test_a_small_code_for_a_gap_is_still_a_coordinate(run):
+    files(d="x,v\n0,1\n1,0\n2,3\n", t="x\n0\n1\n")
+    result = printed(run(*on_a_line(0), "--at", "t.csv", "--nodata", 0))
+    assert_allclose(result[["x", "mean"]], [[0, 1], [1, 1.296109]], atol=1e-6)
+
+
+def test_a_sentinel_in_a_covariate_raster_is_no_height(run, refused):
+    height = np.array([[1, 5, 2], [7, -9999, 4.0]])
+    geotiff("dem.tif", height, transform=Affine(10, 0, 0, 0, -10, 20))
+    files(d="x,y,v\n4,16,12\n11,19,20\n2,3,24\n")
+    command = "krige", "d.csv", *exponential(1, 10, 0.1), "--like", "dem.tif", "--covariate"
+    assert "dem.tif: -9999 looks like" in refused(*command, "dem.tif")
+    result = printed(run(*command, "dem.tif", "--nodata", -9999))
+    assert_allclose(result["mean"], [12, 20, 14, 24, np.nan, 18], atol=1e-6)
+
+
+def test_blocks_and_shapes_give_the_integral_of_the_estimate(run):
+    files(d="x,y,v\n0,0,1\n9,1,3\n2,8,2\n7,9,5\n", t="x,y\n4,5\n")
+    square = {"type": "Polygon", "coordinates": [[[3, 4], [5, 4], [5, 6], [3, 6], [3, 4]]]}
+    feature = {"type": "Feature", "properties": {"name": "plot"}, "geometry": square}
+    Path("t.geojson").write_text(json.dumps(feature))
+    command = "krige", "d.csv", *exponential(1, 5, 0.1)
+    block = printed(run(*command, "--at", "t.csv", "--block", 2)).iloc[0]
+    run(*command, "--at", "t.geojson", "-o", "out.geojson")
+    shape = json.loads(Path("out.geojson").read_text())["features"][0]["properties"]
+
+    # Ordinary kriging of the mean of 20 x 20 points.
+    data, nodes = pd.read_csv("d.csv").to_numpy(), oracle.cells((20, 20)) / 10 + [3.05, 4.05]
+    kernel = oracle.matern(5, 0.5)
+    system = np.block(
+        [[kernel(data[:, :2], data[:, :2]) + 0.1 * np.eye(4), np.ones((4, 1))], [np.ones(4), 0]]
+    )
+    right = np.append(kernel(data[:, :2], nodes).mean(axis=1), 1)
+    weights = np.linalg.solve(system, right)
+    mean, std = weights[:4] @ data[:, 2], np.sqrt(kernel(nodes, nodes).mean() - weights @ right)
+    for found in block, shape:  # Within the accuracy promise.
+        assert abs(found["mean"] - mean) < 0.05 * std and abs(found["std"] / std - 1) < 0.01
+        assert found["predictive_std"] == found["std"]
+    assert shape["name"] == "plot"
 
 
 @pytest.mark.parametrize(
@@ -131,6 +179,9 @@ def test_an_undeclared_sentinel_is_pointed_out(run):
         ("lon,lat,v\n0,0,1\n5,120,3\n", "", "line 3, column 'lat': a latitude"),
         ("x,v\n0,1\n1,high\n", "", "line 3, column 'v': 'high' is not a number"),
         ("x,v\n0,1\n,2\n", "", "line 3, column 'x': the coordinate is missing"),
+        ("x,v\n0,1\n-9999,2\n1,3\n", "", "line 3, column 'x': -9999 looks like a code"),
+        ("x,v\n0,1\n-9999,2\n", "--nodata -9999", "line 3, column 'x': the coordinate is missing"),
+        ("x,v\n0,1\n1,2\n", "--block 1 --transform log", "cannot have a transform"),
         ("x,v\n0,inf\n1,2\n", "", "line 2, column 'v': the value is infinite"),
         ("x,w\n0,1\n", "", "no column 'v'. Its columns are: x, w"),
         ("x,v,c\n0,1,1\n1,2,3\n", "--at t.csv --covariate c", "t.csv, line 3, column 'c'"),
@@ -158,6 +209,26 @@ def test_the_default_grid_covers_the_data_and_the_globe_once():
     assert_array_equal(lat, np.arange(-90, 91, 2))
     x, y = covering_axes(np.array([[0.31, 7.0], [0.6, 7.0]]), [0.1], geographic=False)
     assert (x.tolist(), y.tolist()) == ([0.3, 0.4, 0.5, 0.6], [7])
+
+
+def test_a_small_table_loads_only_what_it_needs(run):
+    values = np.random.default_rng(0).random((30, 3))
+    pd.DataFrame(values, columns=[*"xyv"]).to_csv("d.csv", index=False)
+    arguments = ["krige", "d.csv", "--at", "d.csv", "-o", "out.csv"]
+    run(*arguments)  # This compiles, which loads more.
+    code = "import sys, marfield.cli\ntry: marfield.cli.main()\nfinally: print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code, *arguments], text=True).split()
+    slow = "xarray rasterio pyproj shapely matplotlib dask rich scipy.stats scipy.optimize"
+    assert "pandas" in loaded and not set(slow.split()) & set(loaded)
+
+
+def test_meuse_block_averages(run, data):
+    files(t="x,y\n181170,333250\n180310,332189\n178270,331075\n")
+    model = "--covariance", "Spherical(variance=134000, length=800)", "--noise-variance", 24200
+    options = "--value", "zinc", "--at", "t.csv", "--block", 40
+    result = printed(run("krige", data / "points/meuse.csv", *model, *options))
+    assert_allclose(result["mean"], [270.0630, 667.9141, 587.0815], rtol=1e-6)
+    assert_allclose(result["std"] ** 2, [19438.15, 16933.97, 136006.30], rtol=1e-6)
 
 
 def test_kt3d_grid(run, data):

@@ -136,8 +136,8 @@ def test_time_is_an_axis_of_tables_and_stacks(run):
         ("--quantile 95", "between 0 and 1"),
         ("--validate k-fold", "leave-one-out or blocks"),
         ("--report r.pdf", "must end in .html"),
-        ("--residuals out.csv", "Two outputs have one name"),
-        ("--variogram g.doc", "or a picture"),
+        ("--residuals out.csv", "Two outputs have the same name"),
+        ("--variogram g.doc", "Use a picture"),
         ("--save-model m.json --report r.html --block-size 99", "holds all the data"),
     ],
 )

@@ -3,6 +3,9 @@ import numpy as np
 import pytest
 import rasterio
 import xarray as xr
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.transform import Affine
 
@@ -50,6 +53,26 @@ def test_values_and_place_survive_a_chain_of_formats(tmp_path, suffixes):
         assert (image.transform.a, image.transform.e) == (1 / 1200, -1 / 1200)
         assert image.transform.almost_equals(ARC_SECONDS, precision=1e-13)
         assert image.crs.is_geographic
+
+
+@given(
+    values=arrays(
+        float,
+        array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=4),
+        elements=st.floats(-1e12, 1e12) | st.sampled_from([np.nan, -9999.0]),
+    ),
+    steps=st.tuples(*[st.sampled_from([1 / 1200, 0.1, 30, -1 / 1200, -0.25])] * 2),
+    corner=st.floats(-1e5, 1e5),
+    suffix=st.sampled_from([".asc", ".tif", ".nc"]),
+)
+@settings(max_examples=40)
+def test_every_cell_comes_back_where_it_was(tmp_path_factory, values, steps, corner, suffix):
+    y, x = (corner + step * np.arange(size) for step, size in zip(steps, values.shape, strict=True))
+    path = write(
+        xr.DataArray(values, {"y": y, "x": x}), tmp_path_factory.mktemp("r") / f"r{suffix}"
+    )
+    back = read_raster(path, "mean" if suffix == ".nc" else "1")
+    assert_array_equal(back.sel(x=x, y=y, method="nearest", tolerance=1e-9), values)
 
 
 def test_gdal_places_the_netcdf_output(tmp_path):

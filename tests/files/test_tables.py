@@ -5,11 +5,11 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from marfield.files import table as table_module
+from marfield.files import limits
 from marfield.files.dates import parse_dates
 from marfield.files.numbers import parse_angles, parse_numbers
 from marfield.files.positions import Positions
@@ -107,7 +107,7 @@ def test_bad_tables_name_the_place_and_the_cause(read, text, message):
 
 
 def test_a_table_that_inflates_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(table_module, "machine_memory", lambda: 10**6)
+    monkeypatch.setattr(limits, "machine_memory", lambda: 10**6)
     with pytest.raises(ValueError, match="too large"):
         read(gzip.compress(b"1,2,3\n" * 10**5), "t.csv.gz")
 
@@ -151,6 +151,38 @@ def test_dates_are_right_or_called_ambiguous(days, spelling):
     assert_array_equal(parse_dates(cells, spelling), dates)
     assume(not spelling.startswith(("%d/", "%m/")) or (dates.day > 12).any())
     assert_array_equal(parse_dates(cells), dates)
+
+
+@given(
+    rows=st.lists(st.tuples(*[st.none() | st.integers(-(10**6), 10**6)] * 2), max_size=5),
+    marks=st.sampled_from([",.", ";.", ";,", "\t.", "\t,", "|.", " .", " ,"]),
+    above=st.sampled_from(["", "\ufeff", "Survey of 2024\n", "# a, b\n\n", "Left bank\n\n"]),
+    end=st.sampled_from(["\n", "\r\n", "\n\n", " \n"]),
+    gap=st.sampled_from(["NA", "nan", "#N/A", "-"]),
+)
+@settings(max_examples=60)
+def test_any_mixture_of_habits_gives_the_same_numbers(
+    tmp_path_factory, rows, marks, above, end, gap
+):
+    expected = np.array([(x, *row) for x, row in enumerate([*rows, (1, 2)])], dtype=float) / 100
+    cells = [
+        [gap if np.isnan(v) else f"{v:.2f}".replace(".", marks[1]) for v in row] for row in expected
+    ]
+    path = tmp_path_factory.getbasetemp() / "habits.txt"
+    lines = [marks[0].join(row) + end for row in (["x", "y", "zinc"], *cells)]
+    path.write_bytes((above + "".join(lines)).encode())
+    assert_array_equal(numbers(read_table(path, Dialect())), expected)
+
+
+@given(st.text(st.sampled_from([*'0123456789,;. \t\n\n"#-xye']), max_size=40))
+def test_any_text_is_read_or_refused_by_name(tmp_path_factory, text):
+    path = tmp_path_factory.getbasetemp() / "noise.txt"
+    path.write_text(text)
+    try:
+        table = read_table(path, Dialect())
+        assert all(table.numbers(column).shape == (len(table.cells),) for column in table.cells)
+    except ValueError as error:
+        assert str(path) in str(error)
 
 
 def test_ambiguous_compact_and_zoned_dates(read):
@@ -224,7 +256,7 @@ def test_text_never_becomes_a_formula(tmp_path):
 
 def test_a_missing_extra_names_the_install_command(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(ValueError, match=r"pip install 'marfield\[excel\]'"):
+    with pytest.raises(ValueError, match=r"pip install '\.\[excel\]'"):
         read("anything", "t.xlsx")
 
 

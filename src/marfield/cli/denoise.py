@@ -109,17 +109,15 @@ def _raster(
     import xarray as xr
 
     from marfield.files import rasters
-    from marfield.files.sentinels import check_sentinels
     from marfield.kriging.labels import layer_labels
     from marfield.kriging.layers import Layers
 
     if not has_suffix(output, RASTERS):
         raise ValueError(f"A raster is written as {RASTER_FORMATS}; got {output}.")
-    raster = rasters.read_raster(source, variable, nodata=gaps)
+    raster = rasters.read_measured(source, variable, gaps)
     layers, paths = Layers.of(raster, None), rasters.raster_paths(raster, list(_MAPS), output)
     check_writable(paths, [source])
     pile, lines = layers.pile(raster, "The raster"), []
-    check_sentinels(pile, gaps, source)
     found = np.full((2, *pile.shape), np.nan)
     for index, label in enumerate(layer_labels(raster, layers.dims)):
         if not np.isnan(pile[index]).all() or np.isnan(pile).all():

@@ -106,10 +106,10 @@ def fill(
         threads = large.threads_in_memory(lazy, outputs, machine, choices, bool(covariate))
         in_parts, choices["workers"] = threads is None, threads or model.workers
 
-    def companion(name: str) -> xr.DataArray:
+    def companion(name: str, codes: tuple[float, ...] = ()) -> xr.DataArray:
         path, its_variable = raster_source(name, source)
         inputs.append(path)
-        stored.append(open_raster(path, its_variable))
+        stored.append(open_raster(path, its_variable, nodata=codes))
         return stored[-1].lazy() if in_parts else stored[-1].loaded()
 
     raster = stored[0].lazy() if in_parts else stored[0].loaded()
@@ -118,7 +118,7 @@ def fill(
     excluded = None if mask is None else (companion(mask).fillna(0) != 0) ^ invert_mask
     noise = number_or_name(noise_variance)
     noise_values = companion(noise) if isinstance(noise, str) else noise
-    covariates = [companion(name).rename(name) for name in covariate or ()]
+    covariates = [companion(name, gaps).rename(name) for name in covariate or ()]
     outputs.check(inputs, raster, 0 if in_parts else int(raster.count()))
     if products.save_model and len(labels) > 1 and not (shared_fit or model.model):
         raise ValueError("--save-model writes one model. Give --shared-fit or --time for a stack.")
@@ -138,7 +138,8 @@ def fill(
         large.FileRun(layers, arguments, outputs, machine, block, gaps).run(inputs, settings)
         return
 
-    check_sentinels(raster.to_numpy(), gaps, source)
+    for name, each in zip([source, *(covariate or ())], [raster, *covariates], strict=True):
+        check_sentinels(each.to_numpy(), gaps, name)
     with progress_bar(products.quiet) as progress:
         result = fill_raster(
             raster, **arguments, dims=names(dims), time=time_dim or time, progress=progress

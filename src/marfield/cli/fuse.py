@@ -94,7 +94,7 @@ def fuse(
     fusion = Fusion.of(
         sources,
         rows.at if rows else reader.raster(like, any_variable=True) if like else None,
-        covariates=[reader.raster(name) for name in covariate or ()],
+        covariates=[reader.covariate(name) for name in covariate or ()],
         mask=None if mask is None else reader.raster(mask),
         spacing=inputs.numbers(spacing, "--spacing"),
         block=inputs.numbers(block, "--block"),

@@ -20,6 +20,7 @@ def gallery(
     data: Annotated[
         Path | None, Option(metavar="FILE", help="Your own data, for an example that takes some.")
     ] = None,
+    nodata: options.Nodata = None,
     workers: options.Workers = None,
 ) -> None:
     """Run a worked example: write its figures, and print its numbers beside the published ones."""
@@ -35,4 +36,5 @@ def gallery(
     from marfield.gallery.page import Size, run_entry
 
     size: Size = "full" if full else "small" if small else "default"
-    run_entry(name, output, size=size, file=data, workers=workers, echo=typer.echo)
+    gaps = tuple(nodata or ())
+    run_entry(name, output, size=size, file=data, nodata=gaps, workers=workers, echo=typer.echo)

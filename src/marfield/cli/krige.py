@@ -27,6 +27,7 @@ def krige(
     at: options.At = None,
     like: options.Like = None,
     spacing: options.Spacing = None,
+    block: options.Block = None,
     coords: Annotated[
         str | None,
         Option(metavar="X,Y", help="One to three coordinate columns. Usual names need no telling."),
@@ -73,8 +74,8 @@ def krige(
 ) -> None:
     """Estimate a field from scattered points or a series.
 
-    Writes mean, std and predictive_std at the rows of --at, on the cells of --like, or on a grid
-    over the data. Whatever is left out is fitted from the data.
+    Writes mean, std and predictive_std at the rows or shapes of --at, on the cells of --like, or on
+    a grid over the data. Whatever is left out is fitted from the data.
     """
     from contextlib import ExitStack
     from dataclasses import replace
@@ -87,11 +88,12 @@ def krige(
     from marfield.cli.survey import Survey
     from marfield.cli.survey_kriging import column_arguments, rows_as_lines, score_lines
     from marfield.cli.targets import TableTargets
+    from marfield.files.suffixes import GEOJSON, has_suffix
     from marfield.files.tables import read_table
+    from marfield.kriging.areas.targets import placed_with_areas
     from marfield.kriging.crs import parse_crs
     from marfield.kriging.krige import Kriging
     from marfield.kriging.large.parts import LARGEST_WHOLE
-    from marfield.kriging.targets import placed
 
     options.check_targets(at, like, spacing)
     if at_time and time is None:
@@ -127,17 +129,21 @@ def krige(
     rows = None
     if at is not None:
         paths.append(at)
-        table = read_table(at, replace(dialect, sheet=at_sheet))
-        rows = TableTargets.of(table, survey, inputs.names(at_coords), target_crs, at_times)
+        if has_suffix(at, GEOJSON):
+            rows = TableTargets.of_geojson(at, dialect, survey.crs, target_crs)
+        else:
+            table = read_table(at, replace(dialect, sheet=at_sheet))
+            rows = TableTargets.of(table, survey, inputs.names(at_coords), target_crs, at_times)
     choices |= column_arguments(covariate or (), noise, survey, rows, paths)
-    data_rows, outputs = survey.frame(), Outputs(output, products)
+    data_rows, outputs = survey.frame(), Outputs(output, products, rows.shapes if rows else None)
 
     with rows_as_lines(survey, rows), ExitStack() as stack:
-        data, targets = placed(
+        data, targets = placed_with_areas(
             data_rows.iloc[:, : len(survey.positions.columns)],
             pd.Series(survey.values, name=survey.labels[-1]),
             rows.at if rows else raster,
             spacing=inputs.numbers(spacing, "--spacing"),
+            block=inputs.numbers(block, "--block"),
             times=None if time is None else data_rows.iloc[:, -1],
             at_times=rows.times if rows else at_times,
             crs=data_crs,

@@ -14,6 +14,7 @@ from marfield.cli.messages import counted, progress_bar, say
 from marfield.cli.options import Machine
 from marfield.cli.outputs import Outputs
 from marfield.files.scratch import Saved, Scratch
+from marfield.kriging.areas.targets import AreaTargets
 from marfield.kriging.capacity import BYTES_PER_CELL
 from marfield.kriging.columns import variances_of
 from marfield.kriging.display.point_layout import PointLayout
@@ -52,6 +53,7 @@ class TableRun:
         data, machine, quiet = self.data, self.machine, self.outputs.products.quiet
         needs = in_memory_only(self.outputs.products, self.choices, local_variance=True)
         needs += ["--covariate"] * bool(self.choices["covariates"])
+        needs += ["--block, or shapes as --at"] * isinstance(self.targets, AreaTargets)
         is_map = data.dimension == 2 and not data.time
         is_long = is_map and data.values.size > LARGEST_WHOLE
         if is_long and not needs:

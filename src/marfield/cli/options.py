@@ -17,7 +17,10 @@ def output(text: str, metavar: str = "FILE") -> Any:
 Workers = Annotated[int | None, Option(min=1, help="Threads to use. Every core if left out.")]
 Nodata = Annotated[
     list[float] | None,
-    Option(metavar="NUMBER", help="A value that means missing, such as -9999. May be repeated."),
+    Option(
+        metavar="NUMBER",
+        help="A value that means missing, such as -9999, or nan if none does. May be repeated.",
+    ),
 ]
 Plot = Annotated[
     Path | None, Option(metavar="FILE", help="Draw the result in a .png, .jpg, .pdf or .svg file.")

@@ -18,8 +18,7 @@ from marfield.cli.targets import TableTargets
 from marfield.files.geojson import read_geojson
 from marfield.files.names import listed
 from marfield.files.positions import Positions
-from marfield.files.rasters import read_raster
-from marfield.files.sentinels import check_sentinels
+from marfield.files.rasters import read_measured, read_raster
 from marfield.files.suffixes import GEOJSON, RASTERS, has_suffix
 from marfield.files.table import Dialect, Table
 from marfield.files.tables import read_table
@@ -90,9 +89,15 @@ class Reader:
         return [found[index] for index in range(len(requests))]
 
     def raster(self, text: str, default: Path | None = None, **how: Any) -> xr.DataArray:
+        return read_raster(*self._noted(text, default), **how)
+
+    def covariate(self, text: str) -> xr.DataArray:
+        return read_measured(*self._noted(text, None), self.dialect.nodata)
+
+    def _noted(self, text: str, default: Path | None) -> tuple[Path, str | None]:
         path, variable = inputs.raster_source(text, default)
         self.paths.append(path)
-        return read_raster(path, variable, **how)
+        return path, variable
 
     def _source(self, request: Request) -> Source:
         self.paths.append(request.path)
@@ -107,9 +112,7 @@ class Reader:
 
     def _raster(self, request: Request) -> Source:
         arguments = self._arguments(request, is_table=False)
-        nodata = self._dialect(request).nodata
-        raster = read_raster(request.path, request.name, nodata=nodata)
-        check_sentinels(raster.to_numpy(), nodata, request.path)
+        raster = read_measured(request.path, request.name, self._dialect(request).nodata)
         if crs := parse_crs(request.settings.get("crs")):
             agreed([Claim(str(request.path), crs_of(raster), None), Claim("crs=", crs, None)])
             raster = with_crs(raster, crs)

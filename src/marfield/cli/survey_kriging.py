@@ -38,11 +38,11 @@ def column_arguments(
     terms, partners = [], []
     for name in covariates:
         if is_raster_source(name):
-            from marfield.files.rasters import read_raster
+            from marfield.files.rasters import read_measured
 
             path, variable = raster_source(name)
             inputs.append(path)
-            terms.append(read_raster(path, variable).rename(name))
+            terms.append(read_measured(path, variable, survey.table.dialect.nodata).rename(name))
         elif targets is None:
             raise ValueError(
                 f"The grid's cells lack the covariate {name!r}. Give it as a raster file, "

@@ -35,12 +35,19 @@ class TableTargets:
     shapes: "Shapes | None" = None
 
     @classmethod
-    def of_geojson(cls, path: Path, dialect: Dialect, crs: "pyproj.CRS | None") -> "TableTargets":
-        """Take shapes as `at`, and their properties as the table. `crs` is that of the data."""
+    def of_geojson(
+        cls,
+        path: Path,
+        dialect: Dialect,
+        data_crs: "pyproj.CRS | None",
+        crs: "pyproj.CRS | None" = None,
+    ) -> "TableTargets":
+        """Take shapes as `at`, and their properties as the table."""
         from marfield.files.geojson import read_geojson
 
         features = read_geojson(path, dialect)
-        shapes, positions = features.beside(crs), Positions(features.table, (), geographic=False)
+        shapes = features.stated(crs) if crs else features.beside(data_crs)
+        positions = Positions(features.table, (), geographic=False)
         return cls(positions, np.arange(len(shapes)), shapes, None, None, shapes)
 
     @classmethod

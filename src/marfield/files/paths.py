@@ -38,7 +38,7 @@ def check_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise ValueError(f"Cannot write {path}: the folder {path.parent} does not exist.")
         if path.exists() and not path.is_file() and not is_store(path):
             raise ValueError(f"Cannot write {path}: it exists and is not a file.")
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
+        if not all(os.access(each, os.W_OK) for each in (path.parent, path) if each.exists()):
             raise ValueError(f"Cannot write {path}: permission denied.")
         held = (place for source in sources for place in (source, *source.resolve().parents))
         if path.exists() and any(map(path.samefile, held)):

@@ -1,7 +1,7 @@
 """Which columns of a table hold positions, and the positions in them."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,11 @@ from numpy.typing import NDArray
 
 from marfield._core.arrays import Bools
 from marfield.files.names import listed
+from marfield.files.sentinels import undeclared_sentinel
 from marfield.files.table import Table
 from marfield.kriging.axis_names import axis_role, coordinate_columns, counterpart, is_angle
+
+_PLAUSIBLE = 360  # A code for a gap such as 0 or -99 is also an ordinary coordinate.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +73,17 @@ class Positions:
 
     def read(self, needed: Bools | None = None) -> NDArray[Any]:
         """Return floats (n, d), or dates (n,), refusing gaps in the `needed` rows (all if None)."""
-        table = self.table
+        codes = tuple(code for code in self.table.dialect.nodata if not abs(code) <= _PLAUSIBLE)
+        table = replace(self.table, dialect=replace(self.table.dialect, nodata=codes))
         read = table.dates_or_numbers if len(self.columns) == 1 else table.numbers
         axes = [table.angles(each) if self.geographic else read(each) for each in self.columns]
         for column, axis in zip(self.columns, axes, strict=True):
             table.refuse(
                 ~np.isfinite(axis), "the coordinate is missing or infinite.", column, needed
             )
+            found = undeclared_sentinel(axis, codes) if axis.dtype.kind == "f" else None
+            if found and abs(found.value) > _PLAUSIBLE:
+                table.refuse(axis == found.value, found.reason, column, needed)
         if self.geographic:
             reason = "a latitude lies between -90 and 90. Are the columns swapped?"
             table.refuse(np.abs(axes[1]) > 90, reason, self.columns[1], needed)

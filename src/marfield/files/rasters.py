@@ -10,6 +10,7 @@ from marfield.files.geotransform import as_image
 from marfield.files.names import find_name
 from marfield.files.netcdf import open_netcdf, require_zarr, write_netcdf
 from marfield.files.paths import check_readable
+from marfield.files.sentinels import check_sentinels
 from marfield.files.suffixes import ESRI_ASCII, GEOTIFF, NETCDF, RASTER_FORMATS, has_suffix
 from marfield.files.windows import StoredRaster
 
@@ -26,6 +27,13 @@ def read_raster(
     `nodata` adds values that mean a gap. `any_variable` is for callers that want only the grid.
     """
     return open_raster(path, variable, nodata=nodata, any_variable=any_variable).loaded()
+
+
+def read_measured(path: Path, variable: str | None, nodata: tuple[float, ...]) -> xr.DataArray:
+    """Do as `read_raster`, but refuse what looks like an undeclared code for a gap."""
+    raster = read_raster(path, variable, nodata=nodata)
+    check_sentinels(raster.to_numpy(), nodata, path)
+    return raster
 
 
 def open_raster(

@@ -14,6 +14,7 @@ import pandas as pd
 
 from marfield.files.header import SAMPLE_ROWS, filled_width, find_header, is_value
 from marfield.files.limits import check_size
+from marfield.files.numbers import MISSING
 from marfield.files.table import Dialect, Table, whole_if_can
 from marfield.files.text import batches
 from marfield.kriging.axis_names import axis_role
@@ -159,7 +160,9 @@ def _find_separator(lines: list[str]) -> str:
     def separates(line: str, separator: str) -> bool:
         cells = _split(line, separator)
         run_together = any(
-            _TWO_NUMBERS.fullmatch(cell)
+            _TWO_NUMBERS.fullmatch(
+                " ".join("0" if x.lower() in MISSING else x for x in cell.split())
+            )
             and (separator == "," or not _GROUPED_DIGITS.fullmatch(cell))
             for cell in cells
         )
@@ -186,10 +189,11 @@ def _geoeas_header(lines: list[str]) -> tuple[list[str] | None, int]:
     described = [line.strip() for line in lines[2:end]]
     first_row = next((line for line in lines[end : end + SAMPLE_ROWS] if line.strip()), "")
     cells = first_row.replace(",", " ").split() if " " not in first_row else first_row.split()
-    if len(cells) != len(described) or not all(re.match(r"[^\W\d]", each) for each in described):
+    is_worded = all(re.match(r"[^\W\d]", each) for each in described)
+    if not (0 < len(cells) == len(described) and is_worded):
         return None, 0
     # After a wide gap comes a comment.
-    return [re.split(r"\s{2,}|\t", line)[0] for line in described] or None, end
+    return [re.split(r"\s{2,}|\t", line)[0] for line in described], end
 
 
 def _commented_header(

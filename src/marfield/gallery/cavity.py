@@ -8,6 +8,7 @@ from scipy import sparse
 import marfield as mf
 from marfield._core.arrays import Floats
 from marfield.files.rasters import read_raster
+from marfield.files.sentinels import check_sentinels
 from marfield.gallery.graph_examples import landscape, relative_error, tracks
 from marfield.gallery.page import Page, draw_image
 from marfield.kriging.georeference import grid_of
@@ -22,7 +23,7 @@ def run(page: Page) -> None:
         shape = page.pick(small=(20, 40), default=(90, 180), full=(180, 360))
         truth, wraps = _generated_ocean(shape, rng), True
     else:
-        truth, wraps = _read_ocean(page.file)
+        truth, wraps = _read_ocean(page.file, page.nodata)
     ocean = np.isfinite(truth)
     seen = ocean & tracks(truth.shape, _TRACK_SPACING)
     if min(truth.shape) < 2 or seen.sum() < 10 or np.ptp(truth[seen]) == 0:
@@ -72,12 +73,13 @@ def _generated_ocean(shape: tuple[int, int], rng: np.random.Generator) -> Floats
     return np.where(landscape(shape, rng) > 0.6, np.nan, temperature)
 
 
-def _read_ocean(path: Path) -> tuple[Floats, bool]:
+def _read_ocean(path: Path, nodata: tuple[float, ...]) -> tuple[Floats, bool]:
     """Return the first layer with north at the top, and whether it goes round the globe."""
     try:
-        raster = read_raster(path, "sst")
+        raster = read_raster(path, "sst", nodata=nodata)
     except ValueError:
-        raster = read_raster(path)
+        raster = read_raster(path, nodata=nodata)
+    check_sentinels(raster.to_numpy(), nodata, path)
     if raster.ndim < 2:
         raise ValueError(f"{path} does not hold a map.")
     layer = raster.isel(dict.fromkeys(raster.dims[:-2], 0))

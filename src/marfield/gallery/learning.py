@@ -19,7 +19,7 @@ _HELD_OUT = 0.25
 
 def read_samples(page: Page, path: Path) -> pd.DataFrame:
     """Read a table, less its columns of labels or dates. A table of words alone is kept whole."""
-    data = SampleTable.read(path, Dialect())
+    data = SampleTable.read(path, Dialect(nodata=page.nodata))
     text = data.table.cells.astype("string").fillna("")
     numeric = [
         column

@@ -34,6 +34,7 @@ class Page:
     file: Path | None
     workers: int | None
     echo: Callable[[str], None]
+    nodata: tuple[float, ...] = ()  # The codes for a gap in `file`.
 
     def pick(self, *, small: _Choice, default: _Choice, full: _Choice) -> _Choice:
         """Choose by size: small takes a second, default a few, and full is as published."""
@@ -97,6 +98,7 @@ def run_entry(
     *,
     size: Size = "default",
     file: Path | None = None,
+    nodata: tuple[float, ...] = (),
     workers: int | None = None,
     echo: Callable[[str], None] = print,
 ) -> None:
@@ -113,7 +115,7 @@ def run_entry(
         raise ValueError(f"Cannot write figures in {folder}: it is not a folder.")
     folder.mkdir(parents=True, exist_ok=True)
     module = importlib.import_module(f"marfield.gallery.{name.replace('-', '_')}")
-    module.run(Page(name, folder, size, file, workers, echo))
+    module.run(Page(name, folder, size, file, workers, echo, nodata))
 
 
 def _cell(value: object) -> str:
