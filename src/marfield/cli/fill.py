@@ -130,7 +130,7 @@ def fill(
         "fill_always_missing": fill_always_missing,
     }
     rasters = {"covariates": covariates, "noise_variance": noise_values, "mask": excluded}
-    arguments = choices | plain | rasters
+    arguments: dict[str, Any] = choices | plain | rasters
     if in_parts:
         named = variable, mask, invert_mask, noise, covariate, dims, time, time_dim, nodata
         settings = repr((plain, named, replace(model, workers=None)))

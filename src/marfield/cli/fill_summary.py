@@ -32,7 +32,7 @@ class Counts(NamedTuple):
         gaps, estimated = np.isnan(values), ~np.isnan(mean)
         filled = gaps & estimated
         kinds = filled, filled & ~informed, gaps & ~estimated, ~gaps & ~estimated
-        return cls(*map(np.count_nonzero, kinds))
+        return cls(*(int(each.sum()) for each in kinds))
 
     def lines(self) -> list[str]:
         lines = [

@@ -166,7 +166,9 @@ class FileRun:
         )
         is_shared = job.shared_fit or self.arguments["model"] is not None
         lines = layer_lines(models, layer_labels(layers.raster, layers.dims), is_shared)
-        counts = Counts(*sum(each["counts"] for row in saved for each in row).tolist()).lines()
+        counts = Counts(
+            *np.sum([each["counts"] for row in saved for each in row], 0).tolist()
+        ).lines()
         # Only a Zarr store takes many writers.
         writer = runner if has_suffix(self.outputs.path, ZARR) else Runner(threads=1)
         with stage("Writing", self._quiet), writer.in_charge():

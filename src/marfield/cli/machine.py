@@ -124,7 +124,7 @@ def stage(name: str, quiet: bool, start: float = 0.0) -> Iterator[Callable[[floa
 
     console, began = Console(stderr=True), time.monotonic()
     due = began + _FIRST_LINE
-    columns = *Progress.get_default_columns()[:-1], "{task.fields[left]}"
+    columns: tuple[Any, ...] = *Progress.get_default_columns()[:-1], "{task.fields[left]}"
     hidden = quiet or not console.is_terminal
     with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         row = bar.add_task(name, total=None, left="")

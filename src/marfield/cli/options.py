@@ -77,7 +77,8 @@ class Reading:
     def dialect(self, **more: str | None) -> "Dialect":
         from marfield.files.table import Dialect
 
-        return Dialect(**vars(self) | more | {"nodata": tuple(self.nodata or ())})
+        given: dict[str, Any] = vars(self) | more | {"nodata": tuple(self.nodata or ())}
+        return Dialect(**given)
 
 
 @dataclass(frozen=True, kw_only=True)

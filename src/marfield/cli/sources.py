@@ -163,8 +163,8 @@ class Reader:
         if isinstance(noise, str):
             arguments["noise_variance"] = table.numbers(table.column(noise))
         with _naming(request):
-            others = [c for c, name in enumerate(table.names) if name in (noise, "id", "feature")]
-            values = table.measurements(table.value_column(request.name, others))
+            taken = [c for c, name in enumerate(table.names) if name in (noise, "id", "feature")]
+            values = table.measurements(table.value_column(request.name, taken))
         kinds = {geometry.geom_type for geometry in shapes.geometries}
         if request.option != "--averages" and (request.option, kinds) != ("--points", {"Point"}):
             raise ValueError(

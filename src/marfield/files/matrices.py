@@ -129,7 +129,8 @@ def _read_inla(path: Path, text: str) -> MatrixFile:
     if not whole.all():
         word = int(whole.argmin())
         raise refuse(word, f"{words[word][:30]!r} is not a node or a count. Use {_FORMATS}.")
-    numbers, starts, place = np.array(words, dtype=np.int64), [], 1
+    numbers, place = np.array(words, dtype=np.int64), 1
+    starts: list[int] = []
     count = int(numbers[0])
     while len(starts) < count and place + 1 < numbers.size:
         starts.append(place)

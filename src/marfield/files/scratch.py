@@ -52,7 +52,7 @@ class Saved(Mapping[str, NDArray[Any]]):
 
     def __iter__(self) -> Iterator[str]:
         with np.load(self.path) as arrays:
-            return iter(arrays.files)
+            return iter(list(arrays.files))
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

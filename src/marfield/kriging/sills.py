@@ -34,7 +34,8 @@ def range_in_lengths(leaf: Radial) -> float:
         return math.inf
     # SciPy's root finders take longer to import than a small survey takes to krige.
     steps = range(-200 * _STEPS, 30 * _STEPS)
-    return math.exp(steps[bisect_left(steps, 0, key=lambda step: -excess(step / _STEPS))] / _STEPS)
+    root = bisect_left(steps, True, key=lambda step: excess(step / _STEPS) <= 0)
+    return math.exp(steps[root] / _STEPS)
 
 
 def sill_facts(covariance: Covariance, noise: float, unit: str | None) -> list[tuple[str, str]]:
