@@ -54,6 +54,13 @@ def test_grids_of_any_shape_and_stencil(shape, builder, periodic):
     assert_exact(mf.solve(mf.GraphModel(J, h, shape=shape), "nested-dissection"), J, h)
 
 
+@pytest.mark.parametrize("side", [9, 15])
+def test_the_whole_covariance_is_the_inverse(side):
+    J = grid_precision(side, 0.1)
+    inverse = mf.preconditioner(mf.GraphModel(J, shape=(side, side)), "nested-dissection")
+    assert_allclose(inverse @ np.eye(side**2), np.linalg.inv(J.toarray()), rtol=1e-9)
+
+
 @pytest.mark.parametrize("degree", [0, 1, 4])
 def test_a_shape_that_misleads_costs_only_time(degree):
     rng = np.random.default_rng(degree)
@@ -82,11 +89,11 @@ def test_threads_change_nothing():
     assert_allclose(three.variance.sum(), (1 / spectrum).sum(), rtol=1e-11)
 
 
-@pytest.mark.parametrize("kind", ["forest", "grid", "constrained"])
+@pytest.mark.parametrize("kind", ["forest", "grid", "small", "constrained"])
 def test_samples_have_the_right_moments(kind):
-    rng = np.random.default_rng(1)
-    J = dominant(forest_pattern(144, rng) if kind == "forest" else grid_adjacency(12, 12), rng)
-    model, free = mf.GraphModel(J, rng.standard_normal(144)), np.eye(144)
+    rng, side = np.random.default_rng(1), 4 if kind == "small" else 12
+    J = dominant(forest_pattern(144, rng) if kind == "forest" else grid_adjacency(side, side), rng)
+    model, free = mf.GraphModel(J, rng.standard_normal(side**2)), np.eye(side**2)
     if kind == "constrained":
         J = laplacian(grid_adjacency(12, 12))
         model, free = mf.GraphModel(J, model.h).sum_to_zero(), linalg.null_space(np.ones((1, 144)))

@@ -19,6 +19,31 @@ def test_any_sparse_format_is_copied(layout):
         model.J.data[0] = 0
 
 
+@pytest.mark.parametrize("layout", [sparse.csr_array, sparse.csc_matrix])
+def test_compressed_input_is_copied_tidied_and_checked(layout):
+    def given(values, indices, starts):
+        arrays = np.array(values, dtype=float), np.int32(indices), np.int32(starts)
+        return layout(arrays, shape=(2, 2))
+
+    for J in (
+        given([2, -1, -1, 3], [0, 1, 0, 1], [0, 2, 4]),
+        given([-1, 2, 3, -1], [1, 0, 1, 0], [0, 2, 4]),
+        given([1, 1, -1, -1, 3], [0, 0, 1, 0, 1], [0, 3, 5]),
+    ):
+        model = mf.GraphModel(J)
+        J.data[:] = 0
+        assert model.J.data.tolist() == [2, -1, -1, 3] and model.J.indices.tolist() == [0, 1, 0, 1]
+    assert mf.GraphModel(given([2, 0, 0, 3], [0, 1, 0, 1], [0, 2, 4])).J.nnz == 2
+    for J, message in (
+        (given([2, -1, 1, 3], [0, 1, 0, 1], [0, 2, 4]), "asymmetric"),
+        (given([2, -1, 3], [0, 1, 1], [0, 2, 3]), "asymmetric"),
+        (given([2, 1], [0, 1], [0, 2, 2]), "asymmetric"),
+        (given([2, np.inf], [0, 1], [0, 1, 2]), "finite"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            mf.GraphModel(J)
+
+
 def test_repeats_add_up_and_rounding_is_not_asymmetry():
     entries = [1, 1, 0.1 + 0.2, 0.3, 2, 1, 0], ([0, 0, 0, 1, 1, 2, 2], [0, 0, 1, 0, 1, 2, 0])
     J = mf.GraphModel(sparse.coo_array(entries)).J

@@ -18,7 +18,8 @@ from marfield.files.matrices import MatrixFile, read_matrix
 from marfield.files.names import matching
 from marfield.files.table import Dialect, Table
 from marfield.files.tables import read_table
-from marfield.graph.model import GraphModel, symmetric_matrix
+from marfield.graph.checks import symmetric_matrix
+from marfield.graph.model import GraphModel
 from marfield.graph.pattern import Matrix
 from marfield.priors.markov_fields import car
 

@@ -1,6 +1,7 @@
 """Nested dissection of a graph: by straight cuts on a grid, and otherwise by METIS."""
 
 import itertools
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,28 +9,28 @@ from numpy.typing import NDArray
 
 from marfield._core.arrays import Ints
 from marfield._core.jit import helper, kernel
+from marfield.graph.dense import MOST_DENSE, Dense
 from marfield.graph.fronts import Fronts, SeparatorTree
 from marfield.graph.model import GraphModel
-from marfield.graph.pattern import Index, Matrix, Rows, entries_in, entry_rows
+from marfield.graph.pattern import Index, Matrix, Rows, entry_rows
 from marfield.graph.supernodes import group_variables
 
 Keys = NDArray[np.int32]
 
 _LEAF = 32
-_ONE_FRONT = 128  # Up to this many variables, a dense factor is the quickest.
 _METIS_COST = 1e6  # Operations per variable, past which METIS may repay its own time.
 _SAMPLED_ROWS = 60
 
 
-def dissect(model: GraphModel) -> Fronts:
-    rows, size = Rows.of(model.J), model.size
-    if size <= _ONE_FRONT:
-        return Fronts.of(rows, SeparatorTree(np.arange(size), np.array([size]), np.array([-1])))
-    plans = []
+def dissect(model: GraphModel) -> Dense | Fronts:
+    if model.size <= MOST_DENSE:
+        return Dense(model.J)
+    rows, plans = Rows.of(model.J), []
     if model.shape is not None:
-        plans.append(Fronts.of(rows, _cut_grid(model.J, model.cells())))
-    if not plans or plans[0].operations > _METIS_COST * size:
-        plans.append(Fronts.of(rows, group_variables(rows, _metis_order(model.J))))
+        plans.append(Fronts.of(rows, _cut_grid(rows, model.cells())))
+        if plans[0].operations <= _METIS_COST * model.size:
+            return plans[0]
+    plans.append(Fronts.of(rows, group_variables(rows, _metis_order(model.J))))
     return min(plans, key=lambda plan: plan.operations)
 
 
@@ -50,13 +51,15 @@ def _metis_order(matrix: Matrix) -> Ints:
     return np.array(pymetis.nested_dissection(metis_graph(matrix))[0], dtype=np.int64)
 
 
-def _cut_grid(matrix: Matrix, cells: Ints) -> SeparatorTree:
-    size = matrix.shape[0]
-    cells = cells[np.ptp(cells, axis=1) > 0] if cells.any() else cells[:1]
-    directions = _thinnest_directions(matrix, cells)
+def _cut_grid(rows: Rows, cells: Ints) -> SeparatorTree:
+    size, last = cells.shape[1], cells.max(axis=1)
+    if not last.all():  # Axes one cell long offer no cuts.
+        kept = last > 0 if last.any() else slice(1)
+        cells, last = cells[kept], last[kept]
+    directions = _thinnest_directions(rows, cells)
     keys = np.empty((size, len(directions), 2), dtype=np.int32)
-    _project(Rows.of(matrix), cells, directions, keys)
-    extent = int((np.abs(directions) @ cells.max(axis=1)).max()) + 1
+    _project(rows, cells, directions, keys)
+    extent = int((np.abs(directions) @ last).max()) + 1
     order, spare = np.arange(size, dtype=np.uint32), np.empty(size, dtype=np.uint32)
     own, parent = np.empty((2, 2 * size), dtype=np.int64)
     regions = np.zeros((256, 3 + 2 * len(directions)), dtype=np.int64)
@@ -70,22 +73,43 @@ def _cut_grid(matrix: Matrix, cells: Ints) -> SeparatorTree:
     )
 
 
-def _thinnest_directions(matrix: Matrix, cells: Ints) -> Ints:
+def _thinnest_directions(rows: Rows, cells: Ints) -> Ints:
     """Choose the normals of cuts. A five-point stencil's diagonal cuts hold fewer nodes."""
-    axes = len(cells)
-    normals = np.eye(axes, dtype=np.int64)
-    if axes <= 3:
-        normals = np.array(
-            [n for n in itertools.product((0, 1, -1), repeat=axes) if n > (0,) * axes]
-        )
-    # Multiples of the golden ratio spread evenly, whatever the grid's sides.
-    sampled = (np.arange(_SAMPLED_ROWS) * 0.6180339887 % 1 * matrix.shape[0]).astype(np.int64)
-    row, column, _ = entries_in(matrix, sampled)
-    reach = np.zeros((_SAMPLED_ROWS, len(normals)), dtype=np.int64)
-    np.maximum.at(reach, row, (normals @ (cells[:, column] - cells[:, sampled[row]])).T)
-    thickness = np.sort(reach, axis=0)[2 * _SAMPLED_ROWS // 3] / np.linalg.norm(normals, axis=1)
-    spanning = (normals[thickness <= limit * 1.01] for limit in np.sort(thickness))
-    return np.asarray(next(each for each in spanning if np.linalg.matrix_rank(each) == axes))
+    reach = np.zeros((len(_normals(len(cells))), _SAMPLED_ROWS), dtype=np.int64)
+    _sample_reach(rows, cells, _normals(len(cells)), reach)
+    reach.sort()
+    return _spanning(len(cells), tuple(reach[:, 2 * _SAMPLED_ROWS // 3].tolist()))
+
+
+@cache
+def _normals(axes: int) -> Ints:
+    if axes > 3:
+        return np.eye(axes, dtype=np.int64)
+    return np.array([n for n in itertools.product((0, 1, -1), repeat=axes) if n > (0,) * axes])
+
+
+@lru_cache
+def _spanning(axes: int, reach: tuple[int, ...]) -> Ints:
+    """Return the normals of the thinnest cuts, enough of them to span the grid."""
+    normals = _normals(axes)
+    thickness = reach / np.linalg.norm(normals, axis=1)
+    thinnest = (normals[thickness <= limit * 1.01] for limit in np.sort(thickness))
+    return np.asarray(next(each for each in thinnest if np.linalg.matrix_rank(each) == axes))
+
+
+@kernel
+def _sample_reach(rows: Rows, cells: Ints, normals: Ints, reach: Ints) -> None:
+    """Find how far some variables' neighbours lie along each normal."""
+    for sample in range(reach.shape[1]):
+        # Multiples of the golden ratio spread evenly, whatever the grid's sides.
+        node = int(sample * 0.6180339887 % 1 * cells.shape[1])
+        for index in range(rows.start[node], rows.start[node + 1]):
+            other = rows.column[index]
+            for side in range(normals.shape[0]):
+                height = 0
+                for axis in range(cells.shape[0]):
+                    height += normals[side, axis] * (cells[axis, other] - cells[axis, node])
+                reach[side, sample] = max(reach[side, sample], height)
 
 
 @kernel

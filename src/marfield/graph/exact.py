@@ -5,6 +5,8 @@ from typing import Protocol
 import numpy as np
 
 from marfield._core.arrays import Floats
+from marfield._core.threads import blas_threads
+from marfield.graph.dense import Dense
 from marfield.graph.forest import Forest
 from marfield.graph.fronts import Fronts
 from marfield.graph.model import GraphModel
@@ -15,6 +17,7 @@ from marfield.tree.factor import PivotError
 # Eigenvalues of J at unit diagonal. Between minus the first and the second, J counts as singular.
 _SHIFT = 1e-9
 _LEAST_EIGENVALUE = 8 * np.finfo(np.float64).eps
+_PROBE = np.random.default_rng(0).random(4093)  # A prime, so that it repeats across no usual grid.
 
 
 class Factor(Protocol):
@@ -27,7 +30,7 @@ class Factor(Protocol):
     def errors(self, count: int, rng: np.random.Generator) -> Floats: ...
 
 
-Plan = Forest | Fronts
+Plan = Dense | Forest | Fronts
 
 
 class DefinitenessError(np.linalg.LinAlgError):
@@ -69,6 +72,7 @@ def forest_plan(model: GraphModel, forest: Forest) -> Plan:
     return Fronts.of(rows, group_variables(rows, np.argsort(rank[model.node_of], kind="stable")))
 
 
+@blas_threads(1)  # Once, and not for each sweep.
 def factor_and_mean(
     model: GraphModel, plan: Plan, workers: int | None, diagonal: Floats | None = None
 ) -> tuple[Factor, Floats]:
@@ -86,7 +90,7 @@ def factor_and_mean(
 
     # Rounding can leave a zero pivot just positive. One step of inverse iteration shows that.
     root = np.sqrt(diagonal)
-    probe = np.random.default_rng(0).random(model.size)
+    probe = np.resize(_PROBE, model.size)
     mean, response = factor.solve(np.column_stack([model.h, probe * root])).T
     response = response * root
     with np.errstate(over="ignore", invalid="ignore"):

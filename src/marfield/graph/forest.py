@@ -36,9 +36,7 @@ class Forest:
         pivot, gain = np.array(diagonal), entries[self.edges.entry]
         failed = _eliminate(self.edges.first, self.edges.second, gain, pivot)
         if failed >= 0 or not pivot.min() > 0:
-            error = PivotError("A pivot on the tree is not positive.")
-            error.variable = failed if failed >= 0 else int(pivot.argmin())
-            raise error
+            raise failed_pivot(failed if failed >= 0 else int(pivot.argmin()))
         return ForestFactor(self.edges, gain, pivot[:, None])
 
 
@@ -72,6 +70,12 @@ class ForestFactor:
     def _descend(self, gain: Floats, x: Floats) -> Floats:
         _pass_along(self.edges.second, self.edges.first, gain, True, x)
         return x
+
+
+def failed_pivot(variable: int) -> PivotError:
+    error = PivotError(f"The pivot of variable {variable} is not positive.")
+    error.variable = variable
+    return error
 
 
 def heaviest_forest(size: int, edges: Edges, weight: Floats, tidy: bool = True) -> Bools:

@@ -1,6 +1,7 @@
 """A tree of dense fronts over a sparse matrix, which the tree engine then eliminates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -67,7 +68,7 @@ class Fronts:
         own, state = np.diff(self.layout.own_start), self.layout.state_size.astype(np.float64)
         return float((state**3 - (state - own) ** 3).sum() / 3)
 
-    @property
+    @cached_property
     def memory(self) -> float:
         """Bytes, roughly: the factor, and the fronts that are open at once."""
         state = self.layout.state_size.astype(np.float64)

@@ -12,9 +12,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from marfield._core.arrays import Floats, Ints, finite, offsets, read_only
-from marfield.graph.pattern import MOST_ENTRIES, Matrix, entry_rows
-
-_ASYMMETRY = 1e-10  # Relative to the diagonal. Products such as A' W A differ by less.
+from marfield.graph.checks import finite_matrix, real, symmetric_matrix
+from marfield.graph.pattern import Matrix, entry_rows
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -77,7 +76,7 @@ class GraphModel:
             raise ValueError(
                 f"shape {self.shape} has {cells:,} nodes, but J has {self.node_count:,}."
             )
-        potential = np.zeros(size) if h is None else _real(h, "h")
+        potential = np.zeros(size) if h is None else real(h, "h")
         if potential.size != size or potential.shape not in ((size,), (size, 1), self.shape):
             raise ValueError(f"h must have shape ({size},), as J does; got {potential.shape}.")
         self._set(h=read_only(finite(potential.ravel(), "h")))
@@ -168,7 +167,7 @@ class GraphModel:
         self, values: ArrayLike, at: Any, noise_variance: ArrayLike
     ) -> tuple[Matrix, Floats, Floats]:
         """Check the arguments of `observe`. Return C, the values and their precisions."""
-        data, noise = _real(values, "values"), _real(noise_variance, "noise_variance")
+        data, noise = real(values, "values"), real(noise_variance, "noise_variance")
         if noise.ndim and noise.shape != data.shape:
             raise ValueError(
                 f"noise_variance must be one number or shaped like values, {data.shape}; "
@@ -232,7 +231,7 @@ class GraphModel:
                     f"{name} must hold whole-number indices into the grid {self.shape}."
                 ) from error
         if sparse.issparse(at) or np.ndim(at) == 2:
-            matrix = _finite_matrix(at, name)
+            matrix = finite_matrix(at, name)
             if matrix.shape[1] != self.size:
                 raise ValueError(
                     f"{name} must have {self.size:,} columns; got {matrix.shape[1]:,}."
@@ -264,64 +263,6 @@ def pyramid_scales(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
     """Halve a grid, rounding up, until one cell is left. The coarsest scale comes first."""
     halvings = (max(shape) - 1).bit_length()
     return [tuple(-(-side >> steps) for side in shape) for steps in range(halvings, -1, -1)]
-
-
-def symmetric_matrix(given: Any, name: str) -> Matrix:
-    """Return a read-only CSR copy of a finite, symmetric matrix, without stored zeros."""
-    matrix = _finite_matrix(given, name)
-    if matrix.shape[0] != matrix.shape[1] or matrix.shape[0] == 0:
-        raise ValueError(f"{name} must be square and not empty; got shape {matrix.shape}.")
-    mirror = matrix.T.tocsr()
-    parts = "indptr", "indices", "data"
-    if not all(np.array_equal(getattr(matrix, part), getattr(mirror, part)) for part in parts):
-        _refuse_asymmetry(matrix, mirror, name)
-        matrix = _finite_matrix(matrix / 2 + mirror / 2, name)
-    for part in parts:
-        getattr(matrix, part).flags.writeable = False
-    return matrix
-
-
-def _refuse_asymmetry(matrix: Matrix, mirror: Matrix, name: str) -> None:
-    gap = abs(matrix - mirror).tocoo()
-    root = np.sqrt(np.abs(matrix.diagonal()))
-    entry_size = np.abs(matrix[gap.row, gap.col])
-    wrong = gap.data > _ASYMMETRY * np.maximum(root[gap.row] * root[gap.col], entry_size)
-    if wrong.any():
-        i, j = gap.row[wrong.argmax()], gap.col[wrong.argmax()]
-        one_sided = 0 in (sparse.tril(matrix, -1).nnz, sparse.triu(matrix, 1).nnz)
-        raise ValueError(
-            f"{name} is asymmetric: entry ({i}, {j}) is {matrix[i, j]:.12g} "
-            f"but entry ({j}, {i}) is {matrix[j, i]:.12g}."
-            + (" Give both triangles." if one_sided else "")
-        )
-
-
-def _finite_matrix(given: Any, name: str) -> Matrix:
-    entries = given if sparse.issparse(given) else _real(given, name)
-    if entries.ndim != 2 or entries.dtype.kind == "c":
-        raise ValueError(f"{name} must be a real matrix; got {entries.dtype} {entries.shape}.")
-    matrix = sparse.csr_array(entries, dtype=np.float64, copy=True)
-    matrix.check_format()
-    matrix.sum_duplicates()
-    matrix.eliminate_zeros()
-    if max(matrix.nnz, *matrix.shape) > MOST_ENTRIES:
-        raise ValueError(f"{name} may have at most {MOST_ENTRIES:,} rows and entries.")
-    good = np.isfinite(matrix.data)
-    if not good.all():
-        bad = good.argmin()
-        where = f"({entry_rows(matrix)[bad]}, {matrix.indices[bad]})"
-        raise ValueError(f"{name} must be finite; entry {where} is {matrix.data[bad]}.")
-    matrix.indices = matrix.indices.astype(np.int32, copy=False)
-    matrix.indptr = matrix.indptr.astype(np.int32, copy=False)
-    return matrix
-
-
-def _real(values: Any, name: str) -> Floats:
-    if np.iscomplexobj(values):
-        raise ValueError(f"{name} must be real.")
-    if np.ma.isMaskedArray(values):
-        values = np.ma.filled(values.astype(np.float64), np.nan)
-    return np.asarray(values, dtype=np.float64)
 
 
 def _node_start(node_sizes: ArrayLike, size: int) -> Ints:

@@ -27,7 +27,8 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "Rows":
-        return cls(as_index(matrix.indptr), as_index(matrix.indices), read_only(matrix.data))
+        values = read_only(np.ascontiguousarray(matrix.data))
+        return cls(as_index(matrix.indptr), as_index(matrix.indices), values)
 
 
 class Edges(NamedTuple):

@@ -16,7 +16,8 @@ from marfield._core.errors import ConvergenceError
 from marfield._core.jit import kernel
 from marfield._core.lapack import LOWER, NON_UNIT, PLAIN, RIGHT, TRANSPOSED, at, potrf, trsm
 from marfield._core.threads import blas_threads
-from marfield.graph.model import GraphModel, symmetric_matrix
+from marfield.graph.checks import symmetric_matrix
+from marfield.graph.model import GraphModel
 
 _MOST_UNKNOWNS = 8000  # For Newton's method, which forms the Hessian.
 _MOST_STEPS = 200

@@ -10,7 +10,8 @@ from scipy import sparse
 
 from marfield._core.arrays import Ints
 from marfield.covariance.base import positive
-from marfield.graph.model import GraphModel, grid_shape, symmetric_matrix
+from marfield.graph.checks import symmetric_matrix
+from marfield.graph.model import GraphModel, grid_shape
 from marfield.graph.pattern import Matrix
 
 
