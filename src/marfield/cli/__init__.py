@@ -3,6 +3,8 @@
 Commands import NumPy and the rest only when they run, so that ``--help`` answers at once.
 """
 
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -53,6 +55,11 @@ def _marfield(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A failure that the user can mend becomes one line and exit status 1."""
+    if arguments is None:  # The process is the command's own.
+        # Searching the libraries' objects for garbage, as they load and again at exit, would take
+        # a third of a small job's time.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="marfield")
     except MemoryError as error:

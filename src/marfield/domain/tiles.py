@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
+import scipy  # It loads ndimage, which is slow, only on first use.
 
 from marfield._core.arrays import Bools, Floats, Ints
 from marfield.domain.links import search_tree
@@ -45,7 +45,7 @@ def stand_in_spacing(cells: Ints, spacing: Floats, observed: Ints, steps: Floats
     row, column = (cells - bounds(cells)[0]).T
     datum = np.full((row.max() + 1, column.max() + 1), -1)
     datum[row[observed], column[observed]] = np.arange(observed.size)
-    distance, nearest = ndimage.distance_transform_edt(datum < 0, steps, return_indices=True)
+    distance, nearest = scipy.ndimage.distance_transform_edt(datum < 0, steps, return_indices=True)
     near = np.flatnonzero(distance[row, column] <= _STAND_IN * spacing)
     ranked = np.zeros(observed.size)
     np.maximum.at(ranked, datum[tuple(nearest[:, row[near], column[near]])], spacing[near])

@@ -7,8 +7,8 @@ draws from the tree's own prior, measures the error of its log-determinant (Lanc
 from collections.abc import Callable
 
 import numpy as np
+import scipy  # It loads fft only on first use.
 from numpy.typing import NDArray
-from scipy import fft
 
 from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import ConvergenceError
@@ -124,17 +124,21 @@ def exact_product(
 
 def _convolution(covariance: Covariance, lattice: Lattice, observed: Ints, workers: int) -> Product:
     row, column = (lattice.cells - bounds(lattice.cells)[0]).T
-    shape = tuple(fft.next_fast_len(2 * int(index.max()) + 1, real=True) for index in (row, column))
-    lags = np.stack(np.meshgrid(*(fft.fftfreq(n, 1 / n) for n in shape), indexing="ij"), axis=-1)
+    shape = tuple(
+        scipy.fft.next_fast_len(2 * int(index.max()) + 1, real=True) for index in (row, column)
+    )
+    lags = np.stack(
+        np.meshgrid(*(scipy.fft.fftfreq(n, 1 / n) for n in shape), indexing="ij"), axis=-1
+    )
     offsets = np.rint(lags.reshape(-1, 2)) @ lattice.basis.T
-    spectrum = fft.rfft2(covariance(offsets[:1], offsets).reshape(shape), workers=workers)
+    spectrum = scipy.fft.rfft2(covariance(offsets[:1], offsets).reshape(shape), workers=workers)
 
     def product(weights: Floats) -> Floats:
         image, out = np.zeros(shape), np.empty((row.size, weights.shape[1]))
         for index, values in enumerate(weights.T):
             image[row[observed], column[observed]] = values
-            blurred = fft.irfft2(
-                fft.rfft2(image, workers=workers) * spectrum, shape, workers=workers
+            blurred = scipy.fft.irfft2(
+                scipy.fft.rfft2(image, workers=workers) * spectrum, shape, workers=workers
             )
             out[:, index] = blurred[row, column]
         return out

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import fft, ndimage
+import scipy  # It loads fft and ndimage, which are slow, only on first use.
 
 from marfield._core.arrays import Floats
 from marfield.covariance.base import Covariance
@@ -66,9 +66,9 @@ def strongest_period(times: Floats, values: Floats, step: float) -> float:
     residual = values - np.polynomial.Chebyshev.fit(place, values, 2, full=True)[0](place)
     residual *= np.sin(np.pi * place) ** 2
     binned = np.bincount(np.rint(place * span / step).astype(np.int64), residual)
-    size = fft.next_fast_len(4 * binned.size)
-    power = np.abs(fft.rfft(binned, size)) ** 2
-    around = np.repeat(ndimage.median_filter(power[::4], 31, mode="reflect"), 4)[: power.size]
+    size = scipy.fft.next_fast_len(4 * binned.size)
+    power = np.abs(scipy.fft.rfft(binned, size)) ** 2
+    around = np.repeat(scipy.ndimage.median_filter(power[::4], 31, mode="reflect"), 4)[: power.size]
     peaks = np.where(power > _PEAK * around, power, 0.0)
     peaks[: int(_LEAST_CYCLES * size / binned.size)] = peaks[-1] = 0.0
     best = int(peaks.argmax())
