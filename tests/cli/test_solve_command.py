@@ -121,6 +121,8 @@ def test_bad_tables_and_outputs(refused):
     assert "line 3" in refused("solve", "J.mtx", "--potential", "h.csv", "--node", "a")
     assert "also an input" in refused("solve", "J.mtx", "--potential", "h.csv", "-o", "h.csv")
     assert "--noise-variance" in refused("solve", "J.mtx", "--data", "h.csv")
+    Path("d.csv").write_text("node,v\n1,\n2,\n")
+    assert "no values" in refused("solve", "J.mtx", "--data", "d.csv", "--noise-variance", 1)
     assert "has 6 nodes" in refused("solve", "J.mtx", "--shape", "2x3")
 
 

@@ -139,6 +139,11 @@ def test_esri_grids_as_people_have_them(tmp_path, text):
     assert (raster.x.values.tolist(), raster.y.values.tolist()) == ([11, 13, 15], [23, 21])
 
 
+def test_an_esri_grid_has_no_grouped_digits(tmp_path):
+    (tmp_path / "in.asc").write_text(HEADER + "1,125 2 3\n4 5 6\n")
+    assert read_raster(tmp_path / "in.asc")[0, 0] == 1.125
+
+
 def test_esri_output_keeps_a_real_minus_9999_and_takes_a_file_a_layer(tmp_path):
     stack = read_raster(geotiff(tmp_path / "in.tif", np.array([[[-9999, np.nan]], [[1.0, 2.0]]])))
     planned = raster_paths(stack, ["mean", "std"], tmp_path / "out.asc")

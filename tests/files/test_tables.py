@@ -65,6 +65,15 @@ def test_tables_as_people_have_them(read, text):
     assert_array_equal(numbers(read(text)), NUMBERS)
 
 
+def test_every_row_may_have_digits_grouped_by_hard_spaces(read):
+    table = read("x;y\n181\u00a0072;7,9\n181\u00a0025;6,5\n")
+    assert_array_equal(numbers(table, "xy"), [[181072, 7.9], [181025, 6.5]])
+
+
+def test_a_second_line_of_one_number_is_no_geoeas_header(read):
+    assert read("1\n3\n").numbers(0).tolist() == [1, 3]
+
+
 def test_a_single_column_keeps_its_decimal_commas(read):
     assert read("x\n1,5\n2,25\n").numbers(0).tolist() == [1.5, 2.25]
 
@@ -186,8 +195,12 @@ def test_any_text_is_read_or_refused_by_name(tmp_path_factory, text):
 
 
 def test_ambiguous_compact_and_zoned_dates(read):
-    with pytest.raises(ValueError, match=r"line 2, .*day first or month first"):
+    with pytest.raises(ValueError, match=r"line 2, .*in another order"):
         read("date,v\n01/02/2024,1\n03/04/2024,2\n").dates_or_numbers(0)
+    with pytest.raises(ValueError, match=r"line 2, .*in another order"):
+        read("date,v\n24-01-30,1\n24-01-31,2\n").dates_or_numbers(0)
+    with pytest.raises(ValueError, match=r"line 3, .*either century"):
+        read("date,v\n13/01/69,1\n31/12/68,2\n").dates_or_numbers(0)
     expected = np.array(["2024-01-31", "2024-02-01"], dtype="datetime64[us]")
     assert_array_equal(read("Date,v\n20240131,1\n20240201,2\n").dates_or_numbers(0), expected)
     zoned = read("t,v\n2024-01-31T05:30+05:30,1\n2024-02-01 00:00:00Z,2\n")
@@ -233,6 +246,14 @@ def test_a_spreadsheet_with_notes_and_an_offset_table(tmp_path):
     assert_array_equal(numbers(table, "xy"), [[1, 2], [4, 5]])
     with pytest.raises(ValueError, match="row 5, column 'zinc'"):
         numbers(table)
+
+
+def test_a_true_number_beside_decimal_commas_is_not_multiplied(tmp_path):
+    pd.DataFrame({"v": [1.234, "2,5", "3,5"]}).to_excel(tmp_path / "t.xlsx", index=False)
+    told = read_table(tmp_path / "t.xlsx", Dialect(decimal=","))
+    assert told.numbers(0).tolist() == [1.234, 2.5, 3.5]
+    with pytest.raises(ValueError, match=r"row 2, .*decimal mark"):
+        read_table(tmp_path / "t.xlsx", Dialect()).numbers(0)
 
 
 def test_a_sheet_with_a_stray_cell_in_its_far_corner_is_refused(tmp_path):

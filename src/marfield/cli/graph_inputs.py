@@ -122,6 +122,8 @@ class NodeColumns:
         noise_column = table.column(noise) if isinstance(noise, str) else None
         nodes, column = self._columns(table, value, node, noise_column)
         values = table.measurements(column)
+        if np.isnan(values).all():
+            raise ValueError(f"{path} has no values in column {table.names[column]!r}.")
         if noise_column is None:
             return model.observe(values, nodes, noise_variance=float(noise_text))
         variances = table.numbers(noise_column)

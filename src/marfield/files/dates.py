@@ -14,6 +14,7 @@ from marfield.files.numbers import CellError, is_missing
 _DATE = r"\d{4}[-/]\d\d?(?!\d).*|\d{1,4}([-/.])\d\d?\1\d\d?.*|.*[A-Za-z]{3}.*\d\d.*"
 _COMPACT_DATE = r"[12]\d{3}(0[1-9]|1[0-2])[0-3]\d"
 _NUMERIC_DATE = re.compile(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b")
+_LATE = np.datetime64("2050")  # pandas takes the year 61 for 2061, and 69 for 1969.
 
 
 def looks_like_dates(cells: pd.Series, name: str) -> bool:
@@ -27,7 +28,7 @@ def looks_like_dates(cells: pd.Series, name: str) -> bool:
 def parse_dates(cells: pd.Series, date_format: str | None = None) -> NDArray[Any]:
     """Parse a column in one format, as datetime64 in UTC, with NaT for missing values.
 
-    Dates that read both day first and month first are refused, unless a format is given.
+    Dates that read in several orders are refused, unless a format is given.
     """
     missing = is_missing(cells)
     formats = [date_format] if date_format else _likely_formats(cells[~missing].iloc[0])
@@ -44,9 +45,11 @@ def parse_dates(cells: pd.Series, date_format: str | None = None) -> NDArray[Any
     if not whole:
         reason = "is not a date like the others. Correct it, or give --date-format."
         raise CellError(cells, min(failures, key=np.count_nonzero), reason)
-    if (differs := (whole[0] != whole[-1]) & ~missing).any():
-        reason = "may be day first or month first. Give --date-format, such as %d/%m/%Y."
-        raise CellError(cells, differs, reason)
+    if (differs := (np.array(whole) != whole[0]).any(axis=0) & ~missing).any():
+        reason = "may have its day, month and year in another order. Give --date-format, such as"
+        raise CellError(cells, differs, f"{reason} %d/%m/%Y.")
+    if "%y" in formats[0] and (is_late := whole[0] >= _LATE).any():
+        raise CellError(cells, is_late, "may be in either century. Write years with four digits.")
     return np.asarray(whole[0])
 
 
@@ -59,6 +62,7 @@ def _likely_formats(example: str) -> list[str]:
     clock = _guess("2000-12-31" + example[numeric.end() :]).removeprefix("%Y-%m-%d")
     mark, year = numeric[1], "%Y" if len(numeric[2]) == 4 else "%y"
     orders = [("%d", "%m", year)] if mark == "." else [("%d", "%m", year), ("%m", "%d", year)]
+    orders += [(year, "%m", "%d")] * (mark + year == "-%y")
     return [mark.join(order) + clock.removeprefix("ISO8601") for order in orders]
 
 

@@ -35,7 +35,7 @@ def read_esri_ascii(path: Path) -> xr.DataArray:
                 f"{image.height:,} rows of {image.width:,}."
             )
         try:
-            values = parse_numbers(cells).reshape(image.shape)
+            values = parse_numbers(cells, "," if "," in text else ".").reshape(image.shape)
         except CellError as error:
             row, column = divmod(error.position, image.width)
             raise ValueError(f"{path}, grid row {row + 1}, column {column + 1}: {error}") from error

@@ -28,7 +28,7 @@ def read_spreadsheet(path: Path, dialect: Dialect) -> Table:
             names = [str(name) for name in book.sheet_names]
             if dialect.sheet is not None:
                 names = [names[find_name(dialect.sheet, names, "sheet", path)]]
-            sheets = pd.read_excel(book, names, header=None, dtype=str, na_filter=False)
+            sheets = pd.read_excel(book, names, header=None, dtype=object, na_filter=False)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} cannot be read as a spreadsheet: {error}") from error
     tables = {name: _sheet_table(path, cells, dialect) for name, cells in sheets.items()}
@@ -53,13 +53,20 @@ def _check_workbook_size(path: Path) -> None:
 
 
 def _sheet_table(path: Path, sheet: pd.DataFrame, dialect: Dialect) -> Table:
-    cells = sheet.astype("string").fillna("").apply(lambda column: column.str.strip())
+    cells = sheet.map(_as_text, decimal=dialect.decimal or ".").astype("string")
     cells.index += 1
     rows = cells.head(SAMPLE_ROWS).to_numpy().tolist()
     header, start = find_header(rows)
     body = cells.iloc[start:]
     names = None if header is None else rows[header]
     return Table.of_text(path, body[(body != "").any(axis=1)], names, dialect, "row")
+
+
+def _as_text(cell: object, decimal: str) -> str:
+    """Spell a cell. A true number, such as 1.234, must not come to look like grouped digits."""
+    if not isinstance(cell, float):
+        return str(cell).strip()
+    return re.sub(r"\.\d{3}$", r"\g<0>0", repr(float(cell))).replace(".", decimal)
 
 
 def write_spreadsheet(frame: pd.DataFrame, path: Path) -> None:

@@ -159,15 +159,8 @@ def _find_separator(lines: list[str]) -> str:
 
     def separates(line: str, separator: str) -> bool:
         cells = _split(line, separator)
-        run_together = any(
-            _TWO_NUMBERS.fullmatch(
-                " ".join("0" if x.lower() in MISSING else x for x in cell.split())
-            )
-            and (separator == "," or not _GROUPED_DIGITS.fullmatch(cell))
-            for cell in cells
-        )
         freed = len(cells) > 1 and any(map(is_value, cells))
-        return freed and not run_together
+        return freed and not any(_is_run_together(cell, separator) for cell in cells)
 
     for separator in _MARKS:
         if 2 * sum(separates(line, separator) for line in later) >= max(len(later), 1):
@@ -180,6 +173,13 @@ def _find_separator(lines: list[str]) -> str:
     counts = {mark: sum(mark in line for line in filled) for mark in _MARKS}
     mark = max(counts, key=counts.__getitem__)
     return mark if 2 * counts[mark] > len(filled) else _SPACE
+
+
+def _is_run_together(cell: str, separator: str) -> bool:
+    """Tell whether a cell is several numbers or gaps between spaces."""
+    words = ["0" if word.lower() in MISSING else word for word in re.split(r"[ \t]+", cell)]
+    is_grouped = separator != "," and _GROUPED_DIGITS.fullmatch(cell)
+    return _TWO_NUMBERS.fullmatch(" ".join(words)) is not None and not is_grouped
 
 
 def _geoeas_header(lines: list[str]) -> tuple[list[str] | None, int]:
