@@ -1,9 +1,12 @@
 import re
+import shutil
 import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
+import netCDF4
 import numpy as np
 import pytest
 import rasterio
@@ -92,6 +95,17 @@ def test_excluded_cells_stay_empty(run, options, empty):
 )
 def test_bad_input_gets_one_line_and_no_output(refused, arguments, message):
     assert message in refused("fill", *arguments.split())
+
+
+@pytest.mark.parametrize(
+    ("shape", "message"), [((1, 10**5, 10**5), "GB of disk space"), ((2**21, 2, 2), "many layers")]
+)
+def test_a_small_file_that_claims_a_vast_stack(refused, monkeypatch, shape, message):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**10))
+    with netCDF4.Dataset("vast.nc", "w") as dataset:
+        dims = [dataset.createDimension(*each) for each in zip("tyx", shape, strict=True)]
+        dataset.createVariable("v", "f4", dims, chunksizes=(1, 2, 2))
+    assert message in refused("fill", "vast.nc", "-o", "out.nc")
 
 
 def test_a_palette_is_refused(refused):

@@ -139,6 +139,11 @@ def test_esri_grids_as_people_have_them(tmp_path, text):
     assert (raster.x.values.tolist(), raster.y.values.tolist()) == ([11, 13, 15], [23, 21])
 
 
+def test_a_word_for_nodata_leaves_the_zeros(tmp_path):
+    (tmp_path / "in.asc").write_text(HEADER.replace("-999.9999", "NA") + "1 0 NA\n4 5 6\n")
+    assert_array_equal(read_raster(tmp_path / "in.asc")[0], [1, 0, np.nan])
+
+
 def test_an_esri_grid_has_no_grouped_digits(tmp_path):
     (tmp_path / "in.asc").write_text(HEADER + "1,125 2 3\n4 5 6\n")
     assert read_raster(tmp_path / "in.asc")[0, 0] == 1.125
@@ -160,6 +165,10 @@ def test_esri_output_keeps_a_real_minus_9999_and_takes_a_file_a_layer(tmp_path):
         ("a.asc", HEADER + "1 2 3\n4 5\n", "has 5 cells, but its header promises 2 rows of 3"),
         ("a.asc", HEADER + "1 2 3 0\n4 5 6 0\n", "has 8 cells"),
         ("a.asc", HEADER.replace("s 3", "s 900000").replace("s 2", "s 900000") + "1", "too large"),
+        ("a.asc", HEADER + "1 2\n3 4\n5 6\n", "ncols and nrows swapped"),
+        ("a.asc", HEADER.replace("10", "1O") + "1 2 3 4 5 6", "xllcorner: '1o' is not a number"),
+        ("a.asc", HEADER.replace("size 2", "size -2") + "1 2 3 4 5 6", "cellsize cannot be -2"),
+        ("a.asc", HEADER.replace("yllcorner", "yllcenter") + "1 2 3 4 5 6", "needs xllcorner"),
         ("a.asc", "x,y\n1,2\n", "cannot be read as an ESRI ASCII grid"),
         ("a.tif", "not an image", "cannot be read as a GeoTIFF"),
         ("a.nc", "not an array", "cannot be read as NetCDF"),

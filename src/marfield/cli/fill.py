@@ -102,6 +102,7 @@ def fill(
     if machine != options.Machine() or stored[0].labels.size > LARGEST_WHOLE:
         from marfield.cli import large
 
+        large.check_possible(output, stored[0].labels.size)
         lazy = Layers.of(stored[0].lazy(), names(dims), time_dim or time)
         threads = large.threads_in_memory(lazy, outputs, machine, choices, bool(covariate))
         in_parts, choices["workers"] = threads is None, threads or model.workers

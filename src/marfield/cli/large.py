@@ -9,12 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from marfield._core.memory import machine_memory
 from marfield.cli.fill_summary import Counts, layer_lines
+from marfield.cli.findings import MAPS
 from marfield.cli.machine import connected, in_memory_only, memory_size, resumable, stage
 from marfield.cli.messages import abridged, counted, model_lines, say
 from marfield.cli.options import Machine
 from marfield.cli.outputs import Outputs
-from marfield.files.scratch import Saved, Scratch
+from marfield.files.paths import check_writable
+from marfield.files.scratch import Saved, Scratch, check_room
 from marfield.files.sentinels import check_sentinels
 from marfield.files.suffixes import GEOTIFF, NETCDF, ZARR, has_suffix
 from marfield.kriging.capacity import BYTES_PER_CELL
@@ -34,6 +37,17 @@ from marfield.kriging.layers import Layers
 _LONG_STACK = 2**22  # Cells. From here on a stack is worth being able to resume.
 _PLANS_AT_ONCE, _PLANS_ON_CLUSTER, _WHOLE_AT_ONCE = 4, 64, 4096
 _DISK_PER_CELL, _DISK_PER_MAP = 18, 16  # Bytes: the inputs, then a map as saved and as written.
+
+
+def check_possible(output: Path, cells: int) -> None:
+    """Refuse a raster that fits neither memory nor disk, before its windows are even listed."""
+    if cells * BYTES_PER_CELL > machine_memory():
+        check_writable([output], [])
+        _check_disk(output, cells, len(MAPS))
+
+
+def _check_disk(output: Path, cells: int, maps: int) -> None:
+    check_room(output, cells * (_DISK_PER_CELL + maps * _DISK_PER_MAP))
 
 
 def threads_in_memory(
@@ -74,12 +88,9 @@ class FileRun:
         runner = Runner(threads=self._threads(0.0))
         with connected(self.machine.scheduler, self._quiet) as runner.client:
             job, source = raster_job(self.layers, runner, **self.arguments)
+            _check_disk(self.outputs.path, self.layers.raster.size, len(job.map_names))
             scratch = Scratch.beside(self.outputs.path, inputs, settings)
             with resumable(scratch, runner.client):
-                maps = len(job.map_names)
-                scratch.check_room(
-                    self.layers.raster.size * (_DISK_PER_CELL + maps * _DISK_PER_MAP)
-                )
                 self._read(job, source, scratch, runner)
                 work = Work(job, scratch, replace(runner, graph={}))
                 self._solve(work, scratch)

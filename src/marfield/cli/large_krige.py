@@ -13,7 +13,7 @@ from marfield.cli.machine import connected, in_memory_only, memory_size, resumab
 from marfield.cli.messages import counted, progress_bar, say
 from marfield.cli.options import Machine
 from marfield.cli.outputs import Outputs
-from marfield.files.scratch import Saved, Scratch
+from marfield.files.scratch import Saved, Scratch, check_room
 from marfield.kriging.areas.targets import AreaTargets
 from marfield.kriging.capacity import BYTES_PER_CELL
 from marfield.kriging.columns import variances_of
@@ -63,6 +63,7 @@ class TableRun:
                     self.outputs.path
                     or Path(stack.enter_context(tempfile.TemporaryDirectory())) / "out"
                 )
+                check_room(output, _DISK_PER_POINT * (data.values.size + len(self.targets.points)))
                 scratch = Scratch.beside(output, inputs, settings)
                 with resumable(scratch, runner.client):
                     yield self._in_parts(scratch, runner)
@@ -106,7 +107,6 @@ class TableRun:
         at_noise = variances_of(at_noise, "at_noise_variance", "targets", len(targets.points))
         for name in ("covariates", "at_covariates", "workers"):
             del choices[name]
-        scratch.check_room(_DISK_PER_POINT * (data.values.size + len(targets.points)))
         split = SplitPoints.of(data, noise if np.ndim(noise) else None, targets.points)
         parts = range(len(split.parts))
         for part in parts:

@@ -114,7 +114,9 @@ def summary(model: LearnedModel, rows: int | None, fresh: bool) -> list[str]:
     lines = [f"{kind} tree: {edges} and {hidden}."]
     if fresh and rows and not model.hidden_count:
         doubtful = (edge_exponents(model)["exponent"] * rows < _DOUBTFUL).sum()
-        lines.append(f"Edges that lead a rival by under two standard errors: {doubtful}.")
+        lines.append(
+            f"Edges that a rival could displace, if the data do follow a tree: {doubtful}."
+        )
     return lines
 
 

@@ -1,6 +1,6 @@
 """ESRI ASCII grids.
 
-GDAL reads the header and the ``.prj`` file. The cells are parsed here, because GDAL takes a
+GDAL places the grid and reads the ``.prj`` file. The numbers are parsed here, because GDAL takes a
 word for zero and ignores surplus cells. They are written here because it rounds the cell size.
 """
 
@@ -19,7 +19,7 @@ from marfield.kriging.capacity import check_fits
 from marfield.kriging.labels import layer_labels
 
 _DEFAULT_NODATA = -9999.0
-_HEADER = re.compile(r"(\s*(n(cols|rows)|[xy]ll\w+|cellsize|d[xy]|nodata_value)\s+\S+)*", re.I)
+_HEADER = re.compile(r"((?:\s*(?:ncols|nrows|[xy]ll\w+|cellsize|d[xy]|nodata_value)\s+\S+)*)", re.I)
 _TRAILER = re.compile(r"^(projection|notes)\b.*", re.I | re.M | re.S)
 
 
@@ -27,20 +27,45 @@ def read_esri_ascii(path: Path) -> xr.DataArray:
     """Read a grid, with NaN for its nodata value."""
     with open_image(path, "AAIGrid", DATATYPE="Float64") as image:
         check_fits(image.shape)
-        text = _TRAILER.sub("", _HEADER.sub("", path.read_text("latin-1"), count=1))
-        cells = pd.Series(text.split(), dtype=str)
-        if cells.size != image.height * image.width:
+        head, text = _HEADER.split(path.read_text("latin-1"), maxsplit=1)[1:]
+        header, text = _checked_header(path, head), _TRAILER.sub("", text)
+        lines = [len(line.split()) for line in text.splitlines() if line.strip()]
+        if sum(lines) != image.height * image.width:
             raise ValueError(
-                f"{path} has {cells.size:,} cells, but its header promises "
+                f"{path} has {sum(lines):,} cells, but its header promises "
                 f"{image.height:,} rows of {image.width:,}."
             )
+        if image.width != image.height > 1 and set(lines) == {image.height}:
+            raise ValueError(
+                f"{path} has rows of {image.height:,} cells. Are ncols and nrows swapped?"
+            )
         try:
-            values = parse_numbers(cells, "," if "," in text else ".").reshape(image.shape)
+            values = _numbers(text).reshape(image.shape)
         except CellError as error:
             row, column = divmod(error.position, image.width)
             raise ValueError(f"{path}, grid row {row + 1}, column {column + 1}: {error}") from error
-        nodata = _DEFAULT_NODATA if image.nodata is None else image.nodata
-        return placed(blanked(values, [nodata]), image)
+        return placed(blanked(values, [header.get("nodata_value", _DEFAULT_NODATA)]), image)
+
+
+def _numbers(text: str) -> Floats:
+    """Parse numbers between spaces. The format has no grouped digits."""
+    return parse_numbers(pd.Series(text.split(), dtype=str), "," if "," in text else ".")
+
+
+def _checked_header(path: Path, text: str) -> dict[str, float]:
+    """Refuse the headers that GDAL would read as another place, without a word."""
+    words, header = text.lower().split(), {}
+    for key, word in zip(words[::2], words[1::2], strict=True):
+        try:
+            header[key] = value = float(_numbers(word)[0])
+        except CellError as error:
+            raise ValueError(f"{path}, {key}: {error}") from error
+        least = 0 if key in ("cellsize", "dx", "dy") else -np.inf
+        if key != "nodata_value" and not least < value < np.inf:
+            raise ValueError(f"{path}: {key} cannot be {word}.")
+    if not any({f"xll{at}", f"yll{at}"} <= header.keys() for at in ("corner", "center")):
+        raise ValueError(f"{path} needs xllcorner and yllcorner, or xllcenter and yllcenter.")
+    return header
 
 
 def esri_ascii_paths(raster: xr.DataArray, names: list[str], path: Path) -> list[Path]:

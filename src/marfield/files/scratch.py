@@ -72,21 +72,13 @@ class Scratch:
             for file in sorted(source.rglob("*")) if source.is_dir() else [source]:
                 stat = file.stat()
                 digest.update(repr((file.resolve(), stat.st_size, stat.st_mtime_ns)).encode())
-        folder = output.absolute().with_name(f"{output.name}.partial") / digest.hexdigest()
+        folder = _partial(output) / digest.hexdigest()
         folder.parent.mkdir(exist_ok=True)
         for other in folder.parent.iterdir():
             if other != folder and _DIGEST.fullmatch(other.name):
                 shutil.rmtree(other)
         folder.mkdir(exist_ok=True)
         return cls(folder)
-
-    def check_room(self, size: float) -> None:
-        needed = size - sum(file.stat().st_size for file in self.folder.iterdir())
-        if needed > (free := shutil.disk_usage(self.folder).free):
-            raise ValueError(
-                f"This work needs about {needed / 1e9:,.1f} GB of disk space in "
-                f"{self.folder.parents[1]}, and {free / 1e9:,.1f} GB are free."
-            )
 
     def input(self, layer: int, part: int) -> Saved:
         return Saved(self.folder / f"input-{layer}-{part}.npz")
@@ -105,3 +97,17 @@ class Scratch:
         shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):  # Somebody keeps other files there.
             self.folder.parent.rmdir()
+
+
+def check_room(output: Path, size: float) -> None:
+    """Refuse work that needs more of the output's disk than is free, or is held by its parts."""
+    needed = size - sum(file.stat().st_size for file in _partial(output).glob("*/*"))
+    if needed > (free := shutil.disk_usage(output.parent).free):
+        raise ValueError(
+            f"This work needs about {needed / 1e9:,.1f} GB of disk space in "
+            f"{output.absolute().parent}, and {free / 1e9:,.1f} GB are free."
+        )
+
+
+def _partial(output: Path) -> Path:
+    return output.absolute().with_name(f"{output.name}.partial")

@@ -18,7 +18,7 @@ from marfield.kriging.large.parts import PART_SIDE
 Window = tuple[slice, ...]
 
 _MOST_CELLS, _LONGEST_SIDE = 2**34, 2**22
-_WINDOW_CELLS = 2**21
+_WINDOW_CELLS, _MOST_WINDOWS = 2**21, 2**20
 
 
 def check_claim(shape: tuple[int, ...]) -> None:
@@ -86,6 +86,11 @@ class StoredRaster:
             # Halve the side that then cuts the fewest blocks.
             axis = np.argmax(np.where(window > grain, window / self.block, 0))
             window[axis] = -(-window[axis] // (2 * grain)) * grain
+        if np.prod(-(-np.array(self.cells.shape) // window)) > _MOST_WINDOWS:
+            raise ValueError(
+                f"A raster of shape {self.cells.shape} has too many layers: it would be read in "
+                f"over {_MOST_WINDOWS:,} windows. Split it."
+            )
         values = dask.array.from_array(
             self.cells,
             tuple(window.tolist()),
