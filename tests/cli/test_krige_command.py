@@ -14,6 +14,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio.transform import Affine
 
+from marfield.files import extras
 from marfield.kriging.covering import covering_axes
 
 
@@ -199,6 +200,24 @@ def test_blocks_and_shapes_give_the_integral_of_the_estimate(run):
 def test_bad_input_gets_one_line_and_no_output(refused, table, options, message):
     files(d=table, t="x,c\n0,1\n1,\n")
     assert message in refused(*on_a_line(0), *options.split())
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "options"),
+    [
+        ("python_calamine", "excel", "--at t.xlsx"),
+        ("xlsxwriter", "excel", "-o out.xlsx"),
+        ("pyarrow", "parquet", "--at t.parquet"),
+        ("pyarrow", "parquet", "-o out.parquet"),
+        ("zarr", "zarr", "-o out.zarr"),
+    ],
+)
+def test_a_missing_extra_names_the_install_command(refused, monkeypatch, module, extra, options):
+    files(d="x,v\n0,1\n2,3\n")
+    for name in "t.xlsx", "t.parquet":
+        Path(name).write_text("anything")
+    monkeypatch.setattr(extras, "find_spec", lambda name: None if name == module else name)
+    assert f"pip install '.[{extra}]'" in refused(*on_a_line(0), *options.split())
 
 
 def test_the_default_grid_covers_the_data_and_the_globe_once():

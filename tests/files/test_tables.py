@@ -1,5 +1,4 @@
 import gzip
-import sys
 import zipfile
 
 import numpy as np
@@ -273,12 +272,6 @@ def test_text_never_becomes_a_formula(tmp_path):
     write_table(frame, tmp_path / "t.xlsx")
     with zipfile.ZipFile(tmp_path / "t.xlsx") as book:
         assert b"<f" not in book.read("xl/worksheets/sheet1.xml")
-
-
-def test_a_missing_extra_names_the_install_command(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, "python_calamine", None)
-    with pytest.raises(ValueError, match=r"pip install '\.\[excel\]'"):
-        read("anything", "t.xlsx")
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
 """Packages that only some formats and options need."""
 
-import importlib.util
+from importlib.util import find_spec
 
 
 def require_extra(module: str, extra: str, user: object) -> None:
     """Refuse to go on without `module`, naming the extra that brings it."""
-    if importlib.util.find_spec(module) is None:
+    if find_spec(module) is None:
         raise ValueError(
             f"{user} needs an extra package. In marfield's clone, run: pip install '.[{extra}]'"
         )

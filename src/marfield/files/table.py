@@ -173,7 +173,9 @@ class Table:
     @cached_property
     def _marks(self) -> frozenset[str]:
         top = self.cells.head(_ROWS_FOR_MARKS).select_dtypes(exclude=["number", "datetime"])
-        return frozenset(decimal_marks(pd.Series(top.to_numpy().ravel(), dtype="string").dropna()))
+        cells = pd.Series(top.to_numpy().ravel(), dtype="string").dropna()
+        # Without any comma there is nothing to settle.
+        return frozenset(decimal_marks(cells) if cells.str.contains(",", regex=False).any() else ())
 
 
 def _is_used(cells: pd.Series) -> bool:

@@ -18,7 +18,7 @@ try:
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
-        "KrigingRegressor needs scikit-learn: pip install 'marfield[sklearn]'"
+        "KrigingRegressor needs scikit-learn. In marfield's clone, run: pip install '.[sklearn]'"
     ) from error
 
 
