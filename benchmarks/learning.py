@@ -53,7 +53,7 @@ def trees() -> None:
     from sklearn.metrics import mutual_info_score
 
     words = newsgroups()
-    mf.learn.latent_tree(words.iloc[:2000, :8] + 0.0, em=False)
+    mf.learn.chow_liu(words.iloc[:, :8])
     ours = measure(lambda: mf.learn.chow_liu(words).edges)
     peer = measure(lambda: TreeSearch(words, n_jobs=-1).estimate(show_progress=False).edges(), 1)
     totals = [sum(mutual_info_score(words[a], words[b]) for a, b in r.value) for r in (ours, peer)]

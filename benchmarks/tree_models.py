@@ -80,7 +80,7 @@ def scaling() -> None:
         "Discrete tree": hidden,
         "Particles, 10 a node": particles,
     }
-    sizes = [2**14, 2**16, 2**18, 2**20]
+    sizes = [2**14, 2**17, 2**20]
     print(
         f"{'Seconds to build and solve, by leaves':<38}", *(f"{n:>10,}" for n in sizes), "  Power"
     )

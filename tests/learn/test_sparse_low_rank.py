@@ -38,6 +38,13 @@ def test_optimality_conditions_hold(rows, size, noise, alpha, beta, seed):
     assert fit.objective == pytest.approx(objective + (beta * np.trace(L) if fit.rank else 0))
 
 
+@pytest.mark.parametrize("beta", [0.5, 3.0])  # Many possible factors, and few.
+def test_optimality_conditions_hold_for_many_columns(beta):
+    C = np.corrcoef(factor_samples(600, 210, 2.0, 0).T)
+    fit = mf.learn.sparse_low_rank(C, alpha=0.1, beta=beta)
+    assert fit.rank and optimality_errors(C, fit.sparse, fit.low_rank, 0.1, beta).max() <= 1e-4
+
+
 def test_stocks_have_the_reference_rank_and_edges(stocks):
     C = stocks.corr()
     fit = mf.learn.sparse_low_rank(C, alpha=0.15, beta=2)

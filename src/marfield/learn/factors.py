@@ -13,6 +13,7 @@ from marfield._core.arrays import Floats
 _MOST_BLOCK_STEPS = 30
 _NEARLY = 0.95  # Solutions this close to being factors are tracked too.
 _SMALL_CHANGE = 0.03
+_SOLVED_WHOLE = 200  # Up to this size, finding all solutions is quicker than finding some.
 
 
 class Factors:
@@ -25,7 +26,7 @@ class Factors:
         self._values, self._vectors = np.empty(0), correlation[:, :0]
         if np.isfinite(beta).all():
             self.excess = correlation - np.diag(beta)
-            self._values, self._vectors = linalg.eigh(self.excess, subset_by_value=(0, np.inf))
+            self._values, self._vectors = _solutions(self.excess, None, 0.0, len(correlation))
         self._images = self._vectors  # So far, S is the identity.
         self.bound = self._values.size
 
@@ -49,9 +50,9 @@ class Factors:
         """Solve for ``S^-1 = covariance``. `precision` need only be close to S."""
         size = len(covariance)
         if 6 * self.bound >= size:
-            self._solve(covariance, subset_by_value=(_NEARLY, np.inf))
+            self._solve(covariance, _NEARLY, size)
         elif not self._refine(covariance, precision, accuracy, _MOST_BLOCK_STEPS):
-            self._solve(covariance, subset_by_index=(size - self.bound, size - 1))
+            self._solve(covariance, -np.inf, self.bound)
 
     def follow(self, covariance: Floats, precision: Floats, change: float) -> None:
         """Keep up, roughly, with a covariance whose entries moved by about `change`."""
@@ -61,17 +62,18 @@ class Factors:
         else:
             self.update(covariance, precision, 0.03 * change)
 
-    def _solve(self, covariance: Floats, **subset: tuple[float, float]) -> None:
-        self._values, self._vectors = linalg.eigh(self.excess, covariance, **subset)
+    def _solve(self, covariance: Floats, least: float, most: int) -> None:
+        self._values, self._vectors = _solutions(self.excess, covariance, least, most)
         self._images = covariance @ self._vectors
 
     def _refine(self, covariance: Floats, precision: Floats, accuracy: float, steps: int) -> bool:
         """Take locally optimal block steps (Knyazev 2001). Tell whether they converged."""
-        basis, last = self._vectors, self._vectors[:, :0]
+        basis, residual, last = self._vectors, self._vectors[:, :0], self._vectors[:, :0]
         count = self._values.size
         for step in range(steps + 1):
             if step:
-                basis = np.linalg.qr(basis)[0]
+                basis = np.linalg.qr(np.hstack([self._vectors, precision @ residual, last]))[0]
+                last = self._vectors
             excess, spread = self.excess @ basis, covariance @ basis
             values, mixing = linalg.eigh(basis.T @ excess, basis.T @ spread, check_finite=False)
             self._values, mixing = values[-count:], mixing[:, -count:]
@@ -81,6 +83,19 @@ class Factors:
             error = np.abs(residual[:, relevant]).max(initial=0) * np.abs(self._images).max()
             if step and error < accuracy:
                 return True
-            basis = np.hstack([self._vectors, precision @ residual, last])
-            last = self._vectors
         return False
+
+
+def _solutions(
+    matrix: Floats, metric: Floats | None, least: float, most: int
+) -> tuple[Floats, Floats]:
+    """Return the `most` largest eigenvalues, or else those above `least`, with their vectors."""
+    size = len(matrix)
+    options: dict[str, object] = {"subset_by_value": (least, np.inf)}
+    if size <= _SOLVED_WHOLE:
+        options = {"driver": "evd" if metric is None else "gvd"}
+    elif most < size:
+        options = {"subset_by_index": (size - most, size - 1)}
+    values, vectors = linalg.eigh(matrix, metric, **options)
+    kept = np.flatnonzero(values > least)[-most:]
+    return values[kept], vectors[:, kept]
