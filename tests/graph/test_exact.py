@@ -68,6 +68,14 @@ def test_a_shape_that_misleads_costs_only_time(degree):
     assert_exact(mf.solve(mf.GraphModel(J, h, shape=(20, 20)), "nested-dissection"), J, h)
 
 
+def test_a_front_too_large_for_one_piece():
+    rng = np.random.default_rng(0)
+    hubs = sparse.block_diag([np.ones((1001, 1001)), grid_adjacency(10, 10)])
+    J = dominant(hubs + random_pattern(1101, 1, rng), rng)
+    h = rng.standard_normal(1101)
+    assert_exact(mf.solve(mf.GraphModel(J, h)), J, h)
+
+
 def test_vector_nodes_on_a_grid():
     rng = np.random.default_rng(0)
     J = dominant(blocks_on(grid_adjacency(12, 11), [2] * 132), rng)

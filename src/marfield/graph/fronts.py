@@ -12,6 +12,8 @@ from marfield.graph.pattern import Index, Rows
 from marfield.tree.factor import Dynamics, Factor, PivotError, factorize
 from marfield.tree.layout import Layout
 
+_LEAST_LINK, _MOST_LINKS = 500, 4
+
 
 class SeparatorTree(NamedTuple):
     """Fronts in postorder. Each owns the next `own` variables of `order`."""
@@ -19,6 +21,18 @@ class SeparatorTree(NamedTuple):
     order: Ints
     own: Ints
     parent: Ints
+
+    def chained(self) -> "SeparatorTree":
+        """Cut the largest fronts into chains. A front's triangle costs as much as its square."""
+        if self.own.max() < 2 * _LEAST_LINK:
+            return self
+        links = np.clip(self.own // _LEAST_LINK, 1, _MOST_LINKS)
+        first = offsets(links)
+        whole, count = self.own.repeat(links), links.repeat(links)
+        link = np.arange(first[-1]) - first[:-1].repeat(links)
+        parent = np.arange(1, first[-1] + 1)
+        parent[first[1:] - 1] = np.where(self.parent < 0, -1, first[self.parent])
+        return SeparatorTree(self.order, (whole + link) // count, parent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +48,7 @@ class Fronts:
 
     @classmethod
     def of(cls, rows: Rows, tree: SeparatorTree) -> "Fronts":
-        order, own, parent = tree
+        order, own, parent = tree.chained()
         rank = np.empty_like(order)
         rank[order] = np.arange(order.size)
         own_start, owner = offsets(own), np.repeat(np.arange(own.size), own)

@@ -11,6 +11,7 @@ from marfield.tree.layout import postorder
 # In operations: what a front costs whatever its size, and what each entry that it passes on does.
 _FRONT_COST = 2e4
 _ENTRY_COST = 12.0
+_UNCACHED_COST, _UNCACHED = 60.0, 1000.0  # More for each entry, in full from this many rows.
 
 
 def group_variables(rows: Rows, order: Ints) -> SeparatorTree:
@@ -75,9 +76,9 @@ def _count_below(
 
 @helper
 def _cost(own: float, kept: float) -> float:
-    return (
-        _FRONT_COST + own * (own * own / 3 + (own + kept) * kept) + _ENTRY_COST * (own + kept) ** 2
-    )
+    size = own + kept
+    entry = _ENTRY_COST + _UNCACHED_COST * min(size / _UNCACHED, 1.0)
+    return _FRONT_COST + own * (own * own / 3 + size * kept) + entry * size**2
 
 
 @kernel

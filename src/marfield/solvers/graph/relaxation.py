@@ -60,9 +60,9 @@ class BlockRelaxer:
 
 
 def solve_block(local: Matrix, block: Ints, residual: Floats) -> Floats:
-    options = {"SymmetricMode": True}
-    try:
-        factor = splu(local.T, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
+    options = {"SymmetricMode": True, "Equil": False}
+    try:  # A block is too small for panels of columns to pay.
+        factor = splu(local.T, "MMD_AT_PLUS_A", 0.0, relax=1, panel_size=1, options=options)
     except RuntimeError as error:
         raise ConvergenceError(f"the block around variable {block[0]} is singular") from error
     return np.asarray(factor.solve(residual))
