@@ -1,16 +1,18 @@
 """Graph solvers beside SciPy's splu and CHOLMOD, and at the published sizes.
 
-python benchmarks/graphs.py [grid] [general] [sweeps] [variances] [pyramid]
+python benchmarks/graphs.py [small] [grid] [general] [sweeps] [variances] [pyramid]
 
-"general" needs scikit-sparse, which builds on the system's SuiteSparse.
+"general" needs scikit-sparse 0.4, which builds on the system's SuiteSparse. Give that an optimised
+BLAS, such as Debian's libopenblas0-pthread.
 """
 
 import sys
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from harness import measure, report
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 from scipy.spatial import Delaunay, KDTree
 
@@ -25,9 +27,9 @@ def observed(prior, share, rng):
     return prior.observe(np.where(rng.random(prior.shape) < share, raster, np.nan))
 
 
-def everything(J, h, shape=None, workers=None):
+def everything(J, h, shape=None):
     """From the bare matrix to the means, all variances and the log-determinant."""
-    solution = mf.solve(mf.GraphModel(J, h, shape=shape), workers=workers)
+    solution = mf.solve(mf.GraphModel(J, h, shape=shape))
     return solution.mean, solution.variance, solution.log_determinant
 
 
@@ -40,7 +42,33 @@ def errors(ours, solve, h):
     return f"mean {mean_error:.0e}, variance {np.abs(variance[nodes] / theirs - 1).max():.0e}"
 
 
+def factor(J):
+    return splu(J, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
+
+
+def small():
+    """The peers do the whole job here, as they can at these sizes."""
+
+    def by_splu(J, h):
+        lu = factor(J.tocsc())
+        return lu.solve(h), lu.solve(np.eye(h.size)).diagonal(), np.log(lu.U.diagonal()).sum()
+
+    def densely(J, h):
+        root = linalg.cholesky(J.toarray(), lower=True)
+        inverse = linalg.cho_solve((root, True), np.eye(h.size))
+        return inverse @ h, inverse.diagonal(), 2 * np.log(root.diagonal()).sum()
+
+    for side in 5, 10, 16, 32:
+        model = observed(mf.membrane((side, side)), 0.3, np.random.default_rng(0))
+        ours = measure(partial(everything, model.J, model.h, model.shape), 200)
+        for name, work in ("splu", by_splu), ("dense", densely):
+            peer = measure(partial(work, model.J, model.h), 200 if side < 20 else 10)
+            error = max(np.abs(a - b).max() for a, b in zip(ours.value, peer.value, strict=True))
+            report(f"membrane {model.shape}", ours, name, peer, f"differ by {error:.0e}")
+
+
 def grid():
+    """The peer only factorises."""
     rng = np.random.default_rng(0)
     for name, prior in [
         ("membrane", mf.membrane((64, 64))),
@@ -50,17 +78,15 @@ def grid():
     ]:
         model = observed(prior, 0.1, rng)
         work = partial(everything, model.J, model.h, model.shape)
-        options = {"diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
         if model.size < 1e4:
             work()
         ours = measure(work)
-        peer = measure(partial(splu, model.J.tocsc(), "MMD_AT_PLUS_A", **options))
+        peer = measure(partial(factor, model.J.tocsc()))
         report(f"{name} {model.shape}", ours, "splu", peer, errors(ours, peer.value.solve, model.h))
-        if model.size > 1e6:
-            report("  the same", ours, "one thread", measure(partial(work, workers=1)))
 
 
 def general():
+    """The peer only orders and factorises."""
     from sksparse.cholmod import cholesky
 
     rng = np.random.default_rng(0)
@@ -89,9 +115,12 @@ def general():
         J, h = model.J, rng.standard_normal(model.size)
         if model.size < 1e4:
             everything(J, h)
-        peer = measure(partial(cholesky, sparse.csc_matrix(J), ordering_method="metis"), 3)
-        means = measure(lambda J=J, h=h: mf.solve(mf.GraphModel(J, h)).mean, 3)
-        ours = measure(partial(everything, J, h), 3)
+        peer = measure(partial(cholesky, sparse.csc_matrix(J), ordering_method="metis"), 2)
+        means = measure(lambda J=J, h=h: mf.solve(mf.GraphModel(J, h)), 2)
+        rest = measure(lambda found=means.value: (found.mean, found.variance, None), 1)
+        ours = replace(
+            rest, seconds=means.seconds + rest.seconds, gigabytes=means.gigabytes + rest.gigabytes
+        )
         report(f"{name}: means", means, "CHOLMOD", peer)
         report("  with all variances", ours, "CHOLMOD", peer, errors(ours, peer.value, h))
 
@@ -119,64 +148,38 @@ def sweeps():
 
 
 def variances():
-    rng = np.random.default_rng(0)
-    for share, options in [
-        (0.1, {"probes": "colouring", "spacing": 14}),
-        (0.001, {"probes": "wavelets", "levels": 4}),
-    ]:
-        model = observed(mf.membrane((1024, 1024)), share, rng)
-        exact = mf.solve(model).variance
-        run = measure(
-            partial(
-                mf.low_rank_variances,
-                model,
-                "auto",
-                rng=0,
-                **options,
-            ),
-            1,
-        )
-        estimate = run.value
-        error = np.sqrt(np.mean((estimate.variance / exact - 1) ** 2))
-        own = f", estimated {estimate.relative_error:.2%}"
-        report(
-            f"{options['probes']}, {share:.1%} observed",
-            run,
-            note=f"{estimate.solves} solves, RMS error {error:.2%}{own}",
-        )
+    """Sparse data leave long correlations, which need wavelets."""
+    model = observed(mf.membrane((1024, 1024)), 0.001, np.random.default_rng(0))
+    options = {"probes": "wavelets", "levels": 4, "rng": 0}
+    run = measure(partial(mf.low_rank_variances, model, "auto", **options), 1)
+    error = np.sqrt(np.mean((run.value.variance / mf.solve(model).variance - 1) ** 2))
+    note = f"{run.value.solves} solves, RMS error {error:.2%}, "
+    note += f"estimated {run.value.relative_error:.2%}"
+    report("spliced wavelets, 1024 x 1024", run, note=note)
 
 
 def pyramid():
-    for shape, count in ((110, 80), 1500), ((1757, 1284), 377_384):
-        rng = np.random.default_rng(0)
-        seen = np.unravel_index(rng.choice(np.prod(shape), count, replace=False), shape)
-        model = mf.pyramid(shape).observe(rng.standard_normal(count), seen)
-        before = mf.solve(model, "multigrid", tolerance=1e-8)
-        at = tuple(
-            side // 3 + index
-            for side, index in zip(
-                shape, np.divmod(rng.choice(289, 100, replace=False), 17), strict=True
-            )
-        )
-        values = 3 + rng.standard_normal(100)
-        set_up = measure(partial(mf.Reestimator, before))
-        copies = [mf.Reestimator(before) for _ in range(3)]
-        local = measure(
-            lambda copies=copies, values=values, at=at: copies.pop(0).add(values, at), 3
-        )
-        running, updated = set_up.value, model.observe(values, at)
-        running.add(values, at)
-        again = partial(mf.solve, updated, "multigrid", tolerance=1e-8)
-        cold, warm = measure(again, 1), measure(partial(again, initial=before.mean), 1)
-        missed, needed = (np.linalg.norm(cold.value.mean - x) for x in (running.mean, before.mean))
-        note = f"left: {local.value.residual_left:.1%} of the residual, "
-        note += f"{missed / needed:.1%} of the change"
-        report(f"pyramid, {model.size:,} nodes: update", local, "solving again", cold, note)
-        report("  the same", local, "a warm start", warm)
-        report("  making the Reestimator, once", set_up)
+    rng, shape, count = np.random.default_rng(0), (1757, 1284), 377_384
+    seen = np.unravel_index(rng.choice(np.prod(shape), count, replace=False), shape)
+    model = mf.pyramid(shape).observe(rng.standard_normal(count), seen)
+    before = mf.solve(model, "multigrid", tolerance=1e-8)
+    row, column = np.divmod(rng.choice(17**2, 100, replace=False), 17)
+    values, at = 3 + rng.standard_normal(100), (row + shape[0] // 3, column + shape[1] // 3)
+
+    set_up = measure(partial(mf.Reestimator, before))
+    running, copies = set_up.value, [mf.Reestimator(before) for _ in range(5)]
+    running.add(values, at)
+    unused = iter(copies)  # The list keeps them, so that freeing one is not timed.
+    local = measure(lambda: next(unused).add(values, at), len(copies))
+    again = measure(partial(mf.solve, running.model(), "multigrid", tolerance=1e-8), 1)
+    missed, needed = (np.linalg.norm(again.value.mean - x) for x in (running.mean, before.mean))
+    note = f"left: {local.value.residual_left:.1%} of the residual, "
+    note += f"{missed / needed:.1%} of the change"
+    report(f"pyramid, {model.size:,} nodes: update", local, "solving again", again, note)
+    report("  making the Reestimator, once", set_up)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (grid, general, sweeps, variances, pyramid)}
+    parts = {part.__name__: part for part in (small, grid, general, sweeps, variances, pyramid)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -2,6 +2,7 @@
 
     python benchmarks/learning.py [trees] [latent] [lasso] [low-rank] [held-out]
 
+By default all but held-out, which measures no time.
 MARFIELD_DATA names the folder with the stocks and the newsgroups. Every side may use every core.
 """
 
@@ -188,5 +189,5 @@ if __name__ == "__main__":
     jobs = {
         job.__name__.replace("_", "-"): job for job in (trees, latent, lasso, low_rank, held_out)
     }
-    for name in sys.argv[1:] or jobs:
+    for name in sys.argv[1:] or list(jobs)[:-1]:
         jobs[name]()

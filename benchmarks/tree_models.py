@@ -1,10 +1,13 @@
 """Time the tree models against their peers, and score what they estimate.
 
-python benchmarks/tree_models.py [scaling | fractal | discrete | denoise | texture | flow |
-                                  groundwater | hurst]
+python benchmarks/tree_models.py [PART ...]
+
+By default the parts that measure time: scaling, fractal, discrete, flow and denoise. Those that
+measure accuracy are psnr, texture, groundwater and hurst.
 """
 
 import sys
+import warnings
 from functools import partial
 
 import numpy as np
@@ -86,7 +89,7 @@ def scaling() -> None:
     )
     for name, job in jobs.items():
         job(1024)
-        seconds = [measure(partial(job, n), 3 if n < 1e6 else 1).seconds for n in sizes]
+        seconds = [measure(partial(job, n), 2 if n < 1e6 else 1).seconds for n in sizes]
         power = np.polyfit(np.log(sizes), np.log(seconds), 1)[0]
         print(f"{name:<38}", *(f"{each:10.4f}" for each in seconds), f"{power:7.2f}", flush=True)
 
@@ -159,7 +162,7 @@ def _against_pgmpy(size: int) -> None:
         report(f"All marginals of {size} nodes", mine, name, theirs, f"differ by {error:.0e}")
 
 
-def denoise() -> None:
+def psnr() -> None:
     from skimage import data, restoration
 
     names = "astronaut camera cell chelsea clock coffee coins immunohistochemistry moon page rocket"
@@ -172,12 +175,31 @@ def denoise() -> None:
             peer = partial(restoration.denoise_wavelet, channel_axis=axis, convert2ycbcr=bool(axis))
             found = [mf.denoise(noisy, channel_axis=axis).mean]
             found += [peer(noisy, wavelet=wavelet) for wavelet in ("db1", "sym4")]
-            row.append(" ".join(f"{-10 * np.log10(np.mean((x - clean) ** 2)):.2f}" for x in found))
+            row.append(" ".join(decibels(each, clean) for each in found))
         print(f"{name:<22}", "  |  ".join(row), flush=True)
+
+
+def denoise() -> None:
+    """BayesShrink thresholds one transform. With `cycle_spin` it averages nine, as we do eight."""
+    from skimage import data, restoration
+
+    shrink = partial(restoration.denoise_wavelet, wavelet="sym4")
+    peers = {
+        "BayesShrink": shrink,
+        "  spun": partial(restoration.cycle_spin, func=shrink, max_shifts=2, workers=1),
+    }
     for side in 128, 512, 2048:
-        noisy = RNG.normal(ndimage.zoom(data.camera(), side / 512, order=1), 25)
-        theirs = measure(partial(restoration.denoise_wavelet, noisy), 2)
-        report(f"{side} x {side}", measure(partial(mf.denoise, noisy), 2), "BayesShrink", theirs)
+        clean = ndimage.zoom(data.camera(), side / 512, order=1) / 255
+        noisy = RNG.normal(clean, 0.1)
+        mine = measure(partial(mf.denoise, noisy), 2)
+        for name, peer in peers.items():
+            theirs = measure(partial(peer, noisy), 2)
+            scores = (decibels(each, clean) for each in (mine.value.mean, theirs.value))
+            report(f"{side} x {side}", mine, name, theirs, "PSNR {} against {}".format(*scores))
+
+
+def decibels(found: np.ndarray, clean: np.ndarray) -> str:
+    return f"{-10 * np.log10(np.mean((found - clean) ** 2)):.2f}"
 
 
 def texture() -> None:
@@ -266,7 +288,8 @@ def hurst() -> None:
 
 
 if __name__ == "__main__":
-    parts = scaling, fractal, discrete, denoise, texture, flow, groundwater, hurst
-    by_name = {part.__name__: part for part in parts}
-    for name in sys.argv[1:] or by_name:
-        by_name[name]()
+    warnings.simplefilter("ignore", FutureWarning)
+    timed, scored = (scaling, fractal, discrete, flow, denoise), (psnr, texture, groundwater, hurst)
+    by_name = {part.__name__: part for part in (*timed, *scored)}
+    for part in [by_name[name] for name in sys.argv[1:]] or timed:
+        part()
