@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from marfield._core.arrays import Bools, Floats, Ints, offsets
+from marfield._core.arrays import Bools, Floats, Ints, offsets, ranges
 from marfield._core.jit import kernel
-from marfield._core.lapack import (
-    at,
-)
+from marfield._core.lapack import at
 from marfield._core.small import STORE, cholesky, divide, square, transpose
 from marfield._core.threads import batches, run_all
 from marfield.covariance.base import Covariance
@@ -43,11 +41,12 @@ class SeparatorTree:
         )
         self.field = np.empty_like(cut.order)
         self.field[cut.order] = np.arange(cut.order.size)
-        self._points, self._order, self._in_sight = sites.points, cut.order, cut.in_sight
+        self._points, self._order = sites.points, cut.order
         self._twin = np.arange(cut.own.size)
         if sites.lattice is not None and shared:
             members, size = self._members(self._twin, np.ones_like(cut.in_sight))
             self._twin = alike(sites.lattice.cells, sites.lattice.anchored, members, cut.own, size)
+        self._in_sight = cut.in_sight[ranges(layout.kept_start[self._twin], cut.kept)]
         self._uses = np.bincount(self._twin, minlength=cut.own.size)
         # The largest go first, so that threads finish together.
         distinct = np.flatnonzero(self._uses)
@@ -70,8 +69,9 @@ class SeparatorTree:
         Where nodes share matrices, `jitter` must be the same at all sites.
         """
         layout, nodes, twin = self.layout, self._distinct, self._twin
-        own, state = np.diff(layout.own_start), layout.state_size
-        whiteners = Blocks.empty(own * state * (self._uses > 0))
+        own, state = np.diff(layout.own_start), np.zeros_like(twin)
+        state[nodes] = self._distinct_size
+        whiteners = Blocks.empty(own * state)
         is_shared = (self._uses > 1) & (own > 0)
         fronts = Blocks.empty(state**2 * is_shared)
         fronts.start[~is_shared] = -1
@@ -89,7 +89,6 @@ class SeparatorTree:
                 nodes[batch[0] : batch[1]],
                 size,
                 layout,
-                self._in_sight,
                 packed,
                 jitter[members],
                 scratch,
@@ -108,6 +107,7 @@ class SeparatorTree:
             log_determinant=float(pivots[twin, 0].sum()),
             least_variance=float(pivots[:, 1].max() ** -2),
             fronts=Blocks(fronts.entries, fronts.start[twin]),
+            in_sight=self._in_sight,
         )
         return TreeModel(dynamics, self.field, np.arange(state.size))
 
@@ -133,7 +133,6 @@ def _regress(
     nodes: Ints,
     sizes: Ints,
     layout: Layout,
-    in_sight: Bools,
     packed: Floats,
     jitter: Floats,
     scratch: Floats,
@@ -149,7 +148,6 @@ def _regress(
     for index in range(nodes.size):
         node, size = nodes[index], sizes[index]
         s = layout.own_start[node + 1] - layout.own_start[node]
-        b = layout.kept_start[node + 1] - layout.kept_start[node]
         seen = size - s
         source = unpack_triangle(size, source, root, size)
         for j in range(size):
@@ -167,16 +165,12 @@ def _regress(
             rows[(seen + j) * s + j] = 1.0
         divide(s, size, seen, root, size, rows, s)
 
-        whitener, width = at(whiteners.entries, whiteners.start[node]), s + b
-        kept = layout.kept_start[node]
-        transpose(s, s, at(rows, seen * s), s, whitener, width)
+        whitener = at(whiteners.entries, whiteners.start[node])
+        transpose(s, s, at(rows, seen * s), s, whitener, size)
+        transpose(s, seen, rows, s, at(whitener, s), size)
         for j in range(s):
-            row, column = at(whitener, j * width), 0
-            pivots[node, 0] += 2.0 * math.log(row[j])
-            pivots[node, 1] = max(pivots[node, 1], row[j])
-            for i in range(b):
-                row[s + i] = rows[column * s + j] if in_sight[kept + i] else 0.0
-                column += in_sight[kept + i]
+            pivots[node, 0] += 2.0 * math.log(whitener[j * size + j])
+            pivots[node, 1] = max(pivots[node, 1], whitener[j * size + j])
         if fronts.start[node] >= 0:
             front = at(fronts.entries, fronts.start[node])
-            square(width, width, s, 1.0, whitener, width, STORE, front, width)
+            square(size, size, s, 1.0, whitener, size, STORE, front, size)

@@ -30,8 +30,8 @@ _MOST_PRODUCT_PAIRS = 5e8  # For refinement, where neither FFT nor compact suppo
 _FLOORS = (0.0, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _AFFORDABLE_LINES = 7  # Where noise must be added anyway, more is preferred to a thicker tree.
 
-# The size of the top separator up to which one tree is cheapest, and that of a tile's.
-_LARGEST_SEPARATOR, _TILE_SEPARATOR = 1300, 640
+LARGEST_TREE = 1.6e9  # Bytes. One tree is faster than tiles for as long as it takes no more.
+_TILE_SEPARATOR = 640
 _LEAST_TILE = 12_000
 _PASSIVE_FROM = 3  # Targets per datum. Fewer screen as well in separators as data would.
 
@@ -101,7 +101,10 @@ def choose_solver(
     if thickness is None:
         return dense_solver(design, workers)
     separator = _separator(design, geometry, thickness)
-    if separator > _LARGEST_SEPARATOR and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
+    # Nodes on a lattice share their prior matrices.
+    per_site = thickness.lines * (1600 if geometry.steps is None else 1000)
+    memory = per_site * len(design.sites) + 150 * separator**2
+    if memory > LARGEST_TREE and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
         shrink = (_TILE_SEPARATOR / separator) ** 2
         size = max(int(len(design.sites) * shrink), _LEAST_TILE)
         return TiledSolver(

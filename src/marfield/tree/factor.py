@@ -1,12 +1,13 @@
 """The factorisation of a tree model with its measurements, apart from their values."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from marfield._core.arrays import Floats, Ints
+from marfield._core.arrays import Bools, Floats, Ints
 from marfield.tree import sweeps
 from marfield.tree.layout import Blocks, Layout
 from marfield.tree.schedule import Schedule, make_schedule
@@ -23,6 +24,21 @@ class Dynamics:
     least_variance: float = np.inf  # Of a variable given the earlier ones, if whitened.
     fronts: Blocks | None = None  # R'R for whiteners that nodes share; start -1 for the rest.
     roles: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))  # If any node has one.
+    in_sight: Bools | None = None  # The kept variables for which whiteners have a column, or all.
+
+    @cached_property
+    def sight(self) -> Layout:
+        """The layout that fits the matrices. Its positions are among the node's own kept."""
+        layout = self.layout
+        if self.in_sight is None:
+            return layout
+        seen = np.flatnonzero(self.in_sight)
+        start = np.searchsorted(seen, layout.kept_start)
+        return layout._replace(
+            kept_start=start,
+            kept_position=seen - np.repeat(layout.kept_start[:-1], np.diff(start)),
+            kept_variable=layout.kept_variable[seen],
+        )
 
     @classmethod
     def flat(cls, layout: Layout) -> "Dynamics":
@@ -66,9 +82,10 @@ class Factor:
 
     def prior_noise(self, mean: Floats, drive: Floats) -> Floats:
         """Return the white noises under which the prior yields a `solve` result."""
-        if self.prior.whitened:
-            return self._propagate(self.prior.matrices, self.prior.layout.noise_start, mean, mean)
-        return self._propagate(self.noise_gain, self.prior.layout.noise_start, drive, mean)
+        prior, rows = self.prior, self.prior.layout.noise_start
+        if prior.whitened:
+            return self._propagate(prior.sight, prior.matrices, rows, mean, mean)
+        return self._propagate(prior.layout, self.noise_gain, rows, drive, mean)
 
     def errors(self, count: int, rng: np.random.Generator) -> Floats:
         """Draw zero-mean samples with the posterior covariance."""
@@ -76,7 +93,7 @@ class Factor:
 
     def colour(self, noise: Floats) -> Floats:
         """Apply a square root of the posterior covariance."""
-        return self._propagate(self.gain, self.prior.layout.own_start, noise)
+        return self._propagate(self.prior.layout, self.gain, self.prior.layout.own_start, noise)
 
     def variances(self) -> Floats:
         try:
@@ -110,9 +127,13 @@ class Factor:
         return variance
 
     def _propagate(
-        self, matrices: Blocks, row_start: Ints, drive: Floats, state: Floats | None = None
+        self,
+        layout: Layout,
+        matrices: Blocks,
+        row_start: Ints,
+        drive: Floats,
+        state: Floats | None = None,
     ) -> Floats:
-        layout = self.prior.layout
         out = np.empty((row_start[-1], drive.shape[1]))
         known = out if state is None else state
         width = layout.gain_width.max() * drive.shape[1]
@@ -138,7 +159,9 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
     own, width = np.diff(layout.own_start), layout.gain_width
     gain = Blocks.empty(own * width)
     noise_gain = gain if prior.whitened else Blocks.empty(np.diff(layout.noise_start) * width)
-    room = np.zeros_like(own) if prior.whitened else width * (width + own)
+    room = width * (width + own)
+    if prior.whitened:
+        room = prior.sight.state_size**2 * (prior.sight.state_size < layout.state_size)
     prior_fronts = prior.fronts or Blocks(np.empty(0), np.full(own.size, -1))
     fronts = Blocks(*schedule.workspace(layout.state_size**2))
     log_determinant = np.empty(own.size)
@@ -146,6 +169,7 @@ def factorize(prior: Dynamics, information: Any = None, workers: int | None = No
         lambda nodes: sweeps.eliminate(
             nodes,
             layout,
+            prior.sight,
             prior.whitened,
             prior.roles,
             prior.matrices,

@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from marfield._core.arrays import Bools, Floats, Ints, offsets
-from marfield._core.jit import kernel
-from marfield._core.lapack import at
+from marfield._core.arrays import Ints, offsets
 from marfield.tree.factor import Dynamics
 from marfield.tree.layout import Blocks, Layout, make_layout
 
@@ -54,11 +52,21 @@ def with_multipliers(prior: Dynamics, weights: Any, role: int) -> Extended:
     position = _positions(parent, own_start, kept)
     layout = make_layout(parent, new_own, new_own, np.diff(kept.indptr), position)
 
-    whiteners = Blocks.empty(new_own * layout.state_size)
-    start = np.where(is_old, prior.matrices.start[source], -1)
-    _widen(layout, Blocks(prior.matrices.entries, start), kept.data > 0, whiteners)
+    def renumbered(blocks: Blocks) -> Blocks:
+        return Blocks(blocks.entries, np.where(is_old, blocks.start[source], -1))
+
+    in_sight = (kept.data > 0) & np.repeat(is_old, np.diff(kept.indptr))
+    if prior.in_sight is not None:
+        in_sight[in_sight.copy()] = prior.in_sight
     roles = np.where(is_old, prior.roles[source] if prior.roles.size else 0, role)
-    dynamics = replace(prior, layout=layout, matrices=whiteners, fronts=None, roles=roles)
+    dynamics = replace(
+        prior,
+        layout=layout,
+        matrices=renumbered(prior.matrices),
+        fronts=prior.fronts and renumbered(prior.fronts),
+        roles=roles,
+        in_sight=in_sight,
+    )
     return Extended(dynamics, moved, multipliers)
 
 
@@ -89,25 +97,3 @@ def _positions(parent: Ints, own_start: Ints, kept: Any) -> Ints:
     above, variable, size = parent[node], kept.indices, kept.shape[1]
     rank = np.searchsorted(node * size + variable, above * size + variable) - kept.indptr[above]
     return np.asarray(np.minimum(variable, own_start[above + 1]) - own_start[above] + rank)
-
-
-@kernel
-def _widen(layout: Layout, narrow: Blocks, was_kept: Bools, wide: Blocks) -> None:
-    """Give each whitener a column of zeros for each multiplier. A new node's is all zeros."""
-    for node in range(layout.parent.size):
-        s = layout.own_start[node + 1] - layout.own_start[node]
-        first, last = layout.kept_start[node], layout.kept_start[node + 1]
-        out, read = at(wide.entries, wide.start[node]), narrow.start[node]
-        if read < 0:
-            for i in range(s * (s + last - first)):
-                out[i] = 0.0
-            continue
-        entries: Floats = narrow.entries
-        for _ in range(s):
-            for i in range(s):
-                out[i] = entries[read + i]
-            read += s
-            for i in range(last - first):
-                out[s + i] = entries[read] if was_kept[first + i] else 0.0
-                read += was_kept[first + i]
-            out = at(out, s + last - first)

@@ -4,7 +4,7 @@ A node with s own variables v, b kept variables u and k noises w has an s x (k +
 stored by rows, which BLAS sees as its transpose. It is one of:
 
 - a *gain* [B A], meaning ``v = B w + A u``;
-- a *whitener* R, with k = s, meaning ``w = R (v, u)``.
+- a *whitener* R, with k = s, meaning ``w = R (v, u)``. It has columns only for the u in sight.
 
 Elimination turns either into the gain of the posterior, which is all that the other sweeps need.
 A *front* is a symmetric matrix over a node's state. Going up, only its lower triangle counts.
@@ -65,6 +65,21 @@ def _clear_lower(size: int, front: Pointer) -> None:
     for j in range(size):
         for i in range(j, size):
             front[j * size + i] = 0.0
+
+
+@helper
+def _widen(s: int, seen: int, place: Pointer, narrow: Pointer, size: int, front: Pointer) -> None:
+    """Copy a front over the own variables and those in sight into one over the whole state."""
+    if s + seen < size:
+        _clear_lower(size, front)
+    for j in range(s + seen):
+        source, column = at(narrow, j * (s + seen)), at(front, j * size)
+        if j >= s:
+            column = at(front, (s + place[j - s]) * size)
+        for i in range(j, s if s + seen < size else size):
+            column[i] = source[i]
+        for i in range(max(j - s, 0), seen if s + seen < size else 0):
+            column[s + place[i]] = source[s + i]
 
 
 @helper
@@ -154,6 +169,7 @@ def _eliminate_noise(
 def eliminate(
     nodes: Ints,
     layout: Layout,
+    sight: Layout,
     whitened: bool,
     roles: Ints,
     prior: Blocks,
@@ -174,15 +190,18 @@ def eliminate(
         s, b, k = _sizes(layout, node)
         size = s + b
         front, matrix = at(fronts.entries, fronts.start[node]), at(prior.entries, prior.start[node])
-        if prior_fronts.start[node] >= 0:
-            ready = at(prior_fronts.entries, prior_fronts.start[node])
-            for j in range(size):
-                for i in range(j, size):
-                    front[j * size + i] = ready[j * size + i]
-        elif whitened and s > 0 and prior.start[node] >= 0:
+        seen = _sizes(sight, node)[1]
+        if not (whitened and s > 0 and prior.start[node] >= 0):
+            _clear_lower(size, front)
+        elif prior_fronts.start[node] < 0 and seen == b:
             square(size, size, s, 1.0, matrix, size, STORE, front, size)
         else:
-            _clear_lower(size, front)
+            narrow, width = at(scratch, 0), s + seen
+            if prior_fronts.start[node] < 0:
+                square(width, width, s, 1.0, matrix, width, STORE, narrow, width)
+            else:
+                narrow = at(prior_fronts.entries, prior_fronts.start[node])
+            _widen(s, seen, at(sight.kept_position, sight.kept_start[node]), narrow, size, front)
 
         for j in range(s):
             variable = layout.own_start[node] + j
@@ -285,7 +304,7 @@ def propagate(
             row = at(state, layout.kept_variable[layout.kept_start[node] + j] * count)
             for i in range(count):
                 local[(k + j) * count + i] = row[i]
-        rows, width = row_start[node + 1] - row_start[node], k + b
+        rows, width = row_start[node + 1] - row_start[node], (k + b) * (matrices.start[node] >= 0)
         matrix = at(matrices.entries, matrices.start[node])
         result = at(out, row_start[node] * count)
         step = max(width, 1)

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from marfield._core.threads import worker_count
 from marfield.kriging.large.local import tile_size
 from marfield.kriging.large.plan import Plan
+from marfield.solvers.routes import LARGEST_TREE
 
 _PROGRAM = 0.50e9  # Python, the libraries and the compiled kernels.
 PART_BYTES = 0.35e9  # A thread that fits, or that solves a part with a usual halo.
 WRITING_BYTES = 0.25e9
 _PER_SITE_AND_LINE = 2400.0
-_PER_WHOLE_CELL, _LARGEST_TREE = 6000.0, 1.6e9
+_PER_WHOLE_CELL = 6000.0
 _PER_PLAN, _PER_PLANNED_DATUM, _LARGEST_PLAN = 12e6, 2.0, 0.5e9
 
 
@@ -47,7 +48,7 @@ class Budget:
 
 def whole_bytes(sites: int) -> float:
     """Return what a thread needs for the tree of a problem that is held in memory."""
-    return min(_PER_WHOLE_CELL * sites, _LARGEST_TREE) + 0.1e9
+    return min(_PER_WHOLE_CELL * sites, LARGEST_TREE) + 0.1e9
 
 
 def reading_bytes(block_cells: int) -> float:
