@@ -118,7 +118,7 @@ class Grading(NamedTuple):
         return kept
 
     def _at(self, spacing: Floats, distances: Floats) -> Floats:
-        return np.interp(spacing, np.append(0.0, self.sizes), np.append(0.0, distances))
+        return np.asarray(np.interp(spacing, np.append(0.0, self.sizes), np.append(0.0, distances)))
 
 
 class Gap(NamedTuple):

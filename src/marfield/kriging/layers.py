@@ -219,9 +219,9 @@ def _along_index(series: pd.Series) -> xr.DataArray:
     return xr.DataArray(values, coords, (dim,), series.name)
 
 
-def _unmasked(values: ArrayLike | xr.DataArray) -> NDArray[Any]:
+def _unmasked(values: Any) -> Any:
     if hasattr(values, "dask"):
-        return getattr(values, "data", values)  # type: ignore[return-value]
+        return getattr(values, "data", values)
     if np.ma.isMaskedArray(values):
         return np.where(np.ma.getmaskarray(values), np.nan, np.ma.getdata(values))
     return np.asarray(values)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-import dask
 import dask.array as da
 import numpy as np
+from dask.base import compute, optimize
 from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
@@ -90,7 +90,7 @@ def raster_job(
         array.rechunk(values.chunks + array.chunks[values.ndim :]) for array in arrays.values()
     ]
     # Optimised together, so that a chunk that two of them need is read once.
-    arrays = dict(zip(arrays, dask.optimize(*alike), strict=True))
+    arrays = dict(zip(arrays, optimize(*alike), strict=True))
     for array in arrays.values():
         runner.graph.update(array.__dask_graph__())
     job = Job(
@@ -129,7 +129,7 @@ def _ever_seen(values: Any, level: tuple[int, ...], runner: Runner) -> Any:
     packed_chunks = (*seen.chunks[:-1], tuple(-(-size // 8) for size in seen.chunks[-1]))
     packed = seen.map_blocks(np.packbits, axis=-1, chunks=packed_chunks, dtype=np.uint8)
     with runner.in_charge():
-        bits, has_data = dask.compute(packed, steps.any(axis=tuple(range(1, steps.ndim))))
+        bits, has_data = compute(packed, steps.any(axis=tuple(range(1, steps.ndim))))
     if has_data.sum() < LONG_STACK:
         return True
     stored = da.from_array(bits, packed_chunks, name=False)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-import dask
 import dask.array as da
+import dask.threaded
 import numpy as np
-from dask.base import get_scheduler
+from dask.base import compute, get_scheduler
 from dask.highlevelgraph import HighLevelGraph
 from dask.optimization import cull
 from dask.task_spec import Task, TaskRef
@@ -85,7 +85,7 @@ class LazyResult(Estimate):
 
     def compute(self, **options: Any) -> Self:
         """Load all the maps in one pass. `options` go to ``dask.compute``."""
-        return replace(self, **dask.compute(self.maps(), **options)[0])
+        return replace(self, **compute(self.maps(), **options)[0])
 
     def quantile(self, probability: float, *, predictive: bool = False) -> Any:
         name = f"quantile_{checked_probability(probability):.10g}"
@@ -155,19 +155,21 @@ def assembled(
     """Make maps of the tasks, by layer and part, that give a `Solved`. None leaves a part empty."""
     assert isinstance(cells, Cells)
     solving = {each.key: each for row in tasks for each in row if each is not None}
-    base = task(assembled).key
+    base = str(task(assembled).key)
     needed = cull(graph | solving, list(solving))[0]
     shape = (len(tasks), *cells.grid.shape)
     chunks = da.core.normalize_chunks((1, *cells.side), shape)
     maps = {}
     for name in names:
-        label, dtype, picks = f"{name}-{base}", np.dtype(bool if name == "informed" else float), {}
+        label, dtype = f"{name}-{base}", np.dtype(bool if name == "informed" else float)
+        picks: dict[Any, Task] = {}
         for part, block in enumerate(np.ndindex(cells.counts)):
             for layer, row in enumerate(tasks):
                 key, solved = (label, layer, *block), row[part] and TaskRef(row[part].key)
                 picks[key] = Task(key, _pick, solved, name, cells.shape_of(part), dtype)
         both = HighLevelGraph({base: needed, label: picks}, {base: set(), label: {base}})
-        maps[name] = layers.like_input(da.Array(both, label, chunks, dtype), name)
+        pile: Any = da.Array(both, label, chunks, dtype)
+        maps[name] = layers.like_input(pile, name)
     return maps
 
 

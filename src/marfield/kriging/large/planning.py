@@ -63,7 +63,7 @@ class PlannedLayer:
         """Return the trend's correction, a root of its covariance, and the log-likelihood."""
         field, data = self.plan.field, self.plan.pyramid.data.take(np.arange(1))
         system = field.system(field.problem(data, data.places)[0], data, np.zeros((1, 1)))
-        gram, constant = (sum(terms) for terms in zip(*shares, strict=True))
+        gram, constant = (np.sum(terms, axis=0) for terms in zip(*shares, strict=True))
         # Without a level of its own, the field has one datum less.
         return replace(system, log_normaliser=-system.intrinsic * np.log(2 * np.pi)).regress(
             gram, constant

@@ -31,7 +31,7 @@ def spacing_in_part(chart: Chart, part: int, data: Data) -> Floats:
 
 
 def _on_ladder(spacing: Floats) -> Floats:
-    return np.exp2(np.rint(2 * np.log2(spacing)) / 2)
+    return np.asarray(np.exp2(np.rint(2 * np.log2(spacing)) / 2))
 
 
 class Summit(NamedTuple):
@@ -62,7 +62,7 @@ def summit(chart: Chart, part: int, piece: Piece, share: float) -> Summit:
 
 def outermost(chart: Chart, places: Places) -> Places:
     points = chart.points(places)
-    return places[np.append(points.argmin(axis=0), points.argmax(axis=0))]
+    return np.asarray(places[np.append(points.argmin(axis=0), points.argmax(axis=0))])
 
 
 @dataclass(frozen=True, eq=False)

@@ -60,7 +60,7 @@ class Work:
         (ready,) = self.ready([layer])
         if isinstance(ready, whole.WholeLayer):
             return cast(Result | None, self.runner.run([task(facts_in, ready.solving(0))])[0])
-        return ready and ready.facts
+        return ready.facts if ready else None
 
     @property
     def warp(self) -> Warp:
