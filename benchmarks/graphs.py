@@ -78,10 +78,11 @@ def grid():
     ]:
         model = observed(prior, 0.1, rng)
         work = partial(everything, model.J, model.h, model.shape)
-        if model.size < 1e4:
-            work()
-        ours = measure(work)
-        peer = measure(partial(factor, model.J.tocsc()))
+        runs = []
+        for side in work, partial(factor, model.J.tocsc()):
+            side()  # A virtual machine is slow to hand out memory for the first time.
+            runs.append(measure(side, 50))
+        ours, peer = runs
         report(f"{name} {model.shape}", ours, "splu", peer, errors(ours, peer.value.solve, model.h))
 
 

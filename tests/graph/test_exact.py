@@ -179,3 +179,9 @@ def test_the_fault_is_placed_in_the_right_part():
 def test_tree_refuses_a_cycle():
     with pytest.raises(ValueError, match=r"not a forest.*nested-dissection"):
         mf.solve(mf.GraphModel(grid_precision(3, 1)), "tree")
+
+
+@pytest.mark.parametrize("J", [np.eye(3), np.eye(3) + 0.1, grid_precision(12, 1)])
+def test_a_mean_that_overflows_is_refused(J):
+    with pytest.raises(ValueError, match="overflows"):
+        mf.solve(mf.GraphModel(1e-300 * J, np.full(J.shape[0], 1e300)))

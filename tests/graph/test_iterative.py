@@ -171,6 +171,7 @@ def test_threads_change_nothing():
         ({"method": "feedback", "size": -1}, "size"),
         ({"method": "multigrid", "variant": "multipole"}, "needs a pyramid"),
         ({"workers": 0}, "workers"),
+        ({"memory": -1}, "memory"),
     ],
 )
 def test_bad_requests(arguments, message):

@@ -143,3 +143,17 @@ def test_an_island_in_an_intrinsic_model_keeps_a_variance_of_its_own():
     assert_allclose(solution.variance, [1 / 16, 1 / 16, 1 / 4])
     with pytest.raises(ValueError, match="rho"):
         mf.car(np.eye(2), rho=1.5)
+
+
+@pytest.mark.parametrize("builder", [mf.membrane, mf.thin_plate, mf.pyramid])
+def test_a_grid_that_cannot_fit_is_refused_at_once(builder):
+    with pytest.raises(MemoryError, match="needs about"):
+        builder((10**6, 10**6))
+
+
+@pytest.mark.parametrize(
+    "call", [mf.solve, mf.walk_sum_radius, mf.low_rank_variances, mf.Reestimator]
+)
+def test_a_bare_matrix_is_not_a_model(call):
+    with pytest.raises(TypeError, match="not ndarray"):
+        call(np.eye(3))

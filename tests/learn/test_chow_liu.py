@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from learn_oracle import enumerate_tree, random_latent_tree, tree_covariance
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.metrics import mutual_info_score
 
 import marfield as mf
@@ -76,6 +77,11 @@ def test_stock_tree_has_the_reference_divergence(stocks):
 def test_newsgroup_tree_has_the_reference_likelihood(newsgroups):
     tree = mf.learn.chow_liu(newsgroups, pseudocount=0)
     assert tree.log_likelihood(newsgroups) == pytest.approx(-238_712.6, abs=0.05)
+
+
+def test_a_sparse_table_gives_the_tree_of_its_dense_form():
+    marks = np.random.default_rng(0).normal(size=(200, 5)).cumsum(axis=1) > 1
+    assert mf.learn.chow_liu(sparse.csr_array(marks)).edges == mf.learn.chow_liu(marks).edges
 
 
 def test_marks_deviance_on_the_butterfly_graph(data):

@@ -102,6 +102,8 @@ def test_em_never_lowers_the_likelihood_and_finds_tied_tables():
     assert_allclose(start.fit(seen).transition[0], table, atol=0.02)
     with pytest.raises(mf.ConvergenceError, match="still improving"):
         start.fit(seen, max_iterations=2)
+    with pytest.raises(ValueError, match="tolerance"):
+        start.fit(seen, tolerance=np.nan)
 
 
 def test_impossible_evidence():

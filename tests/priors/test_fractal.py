@@ -125,6 +125,8 @@ def test_flow_along_stripes_is_known_to_be_unknown():
         (lambda: mf.Fractal(gain=-1), "gain"),
         (lambda: mf.Fractal()((0, 3)), "shape"),
         (lambda: mf.fit_fractal(np.ones(50)), "not all of them equal"),
+        (lambda: mf.fit_fractal(np.arange(50), mu=np.nan), "mu must"),
+        (lambda: mf.optical_flow(np.eye(5), np.eye(5), prior=mf.Matern()), "be a Fractal"),
         (lambda: mf.hurst(np.arange(100.0)), "straight line"),
         (lambda: mf.hurst([1, 3, 2, 5]), "too few"),
         (lambda: mf.hurst(np.full(100, np.nan)), "too few"),

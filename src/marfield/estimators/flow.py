@@ -70,6 +70,8 @@ def optical_flow(
         raise ValueError(
             f"Give two grey images of one shape, at least 2 x 2; got {shape} and {images[1].shape}."
         )
+    if not isinstance(prior, Fractal | None):
+        raise ValueError(f"prior must be a Fractal; got {prior!r}.")
     cell, warps = whole_number("cell", cell), whole_number("warps", warps)
     if any(np.isnan(image).all() or np.nanstd(image) == 0 for image in images):
         raise ValueError("An image without contrast shows no motion.")

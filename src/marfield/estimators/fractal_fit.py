@@ -62,8 +62,8 @@ def fit_fractal(
         raise ValueError("A fit needs at least four data, and not all of them equal.")
     if noise_variance is not None and not 0 <= noise_variance < np.inf:
         raise ValueError(f"noise_variance must not be negative; got {noise_variance}.")
+    tree = Fractal(mu=2.0 if mu is None else mu)(values.shape)
     spread, level, depth = seen.std(), float(np.mean(seen**2)), depth_of(max(values.shape))
-    tree = Fractal()(values.shape)
     # The gain is searched at the scale that the data fix best, so that it hardly depends on mu.
     pivot = depth - 1 - np.log2(values.size / seen.size) / values.ndim
     rough = np.log(np.mean(np.diff(seen) ** 2) / spread**2 / 4) / 2

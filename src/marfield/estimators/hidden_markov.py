@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marfield._core.arrays import Floats, Ints, Seed, finite, read_only
-from marfield._core.errors import ConvergenceError
 from marfield.priors.builder import as_raster
-from marfield.tree.discrete import DiscreteTree
+from marfield.tree.discrete import DiscreteTree, em_steps
 from marfield.tree.evidence import Evidence
 from marfield.tree.model import checked_indices
 
@@ -76,15 +75,12 @@ class HiddenMarkovTree:
         spread = np.geomspace(0.2, 5, states) if states > 1 else np.ones(1)
         start = np.maximum(power[:, None] * spread, floor * spread / spread[0])
         model, before = cls(tree, start, groups), -np.inf
-        for _ in range(max_iterations):
+        for _ in em_steps(tolerance, max_iterations):
             following, reached = model._step(squares, seen, floor, workers)
             if reached - before <= tolerance * count.sum():
-                return model
+                break
             model, before = following, reached
-        raise ConvergenceError(
-            f"EM was still improving after {max_iterations} steps. "
-            "Raise max_iterations or tolerance."
-        )
+        return model
 
     def updated(self, values: ArrayLike, least_variance: float = 1e-300) -> "HiddenMarkovTree":
         """Return the model after one step of EM."""

@@ -91,9 +91,11 @@ def factor_and_mean(
     # Rounding can leave a zero pivot just positive. One step of inverse iteration shows that.
     root = np.sqrt(diagonal)
     probe = np.resize(_PROBE, model.size)
-    mean, response = factor.solve(np.column_stack([model.h, probe * root])).T
-    response = response * root
     with np.errstate(over="ignore", invalid="ignore"):
+        mean, response = factor.solve(np.column_stack([model.h, probe * root])).T
+        response = response * root
         if not probe @ response > _LEAST_EIGENVALUE * (response @ response):
             raise not_definite(model, int(np.abs(response).argmax()), singular=True)
+    if not np.isfinite(mean).all():
+        raise ValueError("The mean overflows: h is too large for J. Rescale them.")
     return factor, np.ascontiguousarray(mean)

@@ -252,6 +252,11 @@ class GraphModel:
         return sparse.csr_array(rows, shape=(index.size, self.size))
 
 
+def check_model(model: object) -> None:
+    if not isinstance(model, GraphModel):
+        raise TypeError(f"Give a GraphModel(J, h), not {type(model).__name__}.")
+
+
 def grid_shape(shape: Sequence[int] | int) -> tuple[int, ...]:
     sides = np.atleast_1d(shape)
     if sides.ndim != 1 or sides.size == 0 or sides.dtype.kind not in "iu" or sides.min() < 1:

@@ -16,6 +16,7 @@ from marfield._core.errors import ConvergenceError
 from marfield._core.jit import kernel
 from marfield._core.lapack import LOWER, NON_UNIT, PLAIN, RIGHT, TRANSPOSED, at, potrf, trsm
 from marfield._core.threads import blas_threads
+from marfield.covariance.base import positive
 from marfield.graph.checks import symmetric_matrix
 from marfield.graph.model import GraphModel
 
@@ -55,7 +56,7 @@ def fit_graph(
         raise ValueError(f"Variable {target.diagonal().argmin()} has no positive variance.")
     linked = _adjacency(graph, len(target))
     with blas_threads(1):
-        J = fit_precision(target, linked, tolerance)
+        J = fit_precision(target, linked, positive("tolerance", tolerance))
     centre = np.zeros(len(J)) if mean is None else finite(mean, "mean")
     if centre.shape != (len(J),):
         raise ValueError(f"mean must have shape ({len(J)},); got {centre.shape}.")

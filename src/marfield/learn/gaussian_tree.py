@@ -3,19 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marfield._core.arrays import Floats, Ints
-from marfield._core.errors import ConvergenceError
 from marfield.learn.counts import distances_from
 from marfield.learn.gaussian import GaussianModel
 from marfield.learn.model import LearnedTree
 from marfield.learn.moments import Moments
 from marfield.learn.row_sweeps import Chain, sweep
 from marfield.learn.shapes import upward
+from marfield.tree.discrete import em_steps
 from marfield.tree.model import TreeModel
 
 STRONGEST = 1 - 1e-12
@@ -136,14 +135,11 @@ class TreeFit:
     def converge(self, tolerance: float, max_iterations: int) -> "TreeFit":
         """Stop when a cycle of steps adds less than `tolerance` to the score of each column."""
         before = -np.inf
-        for score in islice(self.cycles(), max_iterations):
+        for _, score in zip(em_steps(tolerance, max_iterations), self.cycles(), strict=True):
             if score - before <= tolerance * self._size:
-                return self
+                break
             before = score
-        raise ConvergenceError(
-            f"EM was still improving after {max_iterations:,} iterations. "
-            "Raise max_iterations or the tolerance."
-        )
+        return self
 
     def cycles(self) -> Iterator[float]:
         """Yield scores that never fall, by SQUAREM (Varadhan & Roland 2008): two steps, a leap."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from marfield._core.arrays import Floats, Ints
 
@@ -19,6 +20,8 @@ _LEAST_ROWS = 3
 def as_frame(samples: Any) -> pd.DataFrame:
     """Return a table with a row per sample. An array's columns are named by their numbers."""
     if not isinstance(samples, pd.DataFrame | dict):
+        if sparse.issparse(samples):
+            samples = samples.toarray()
         if np.ndim(samples) != 2:
             raise ValueError(f"samples must have shape (rows, columns); got {np.shape(samples)}.")
         samples = pd.DataFrame(samples, copy=False)

@@ -323,7 +323,8 @@ def _far_column(stages: list[_Stage], leaf: int, slot: int) -> Floats:
     """Return the covariance of one point with the points of other leaves, by leaf and slot."""
     loading, node = np.eye(stages[0].gains.shape[1])[slot], leaf
     seen_by_sibling = []
-    for gains, rank, _, cross in stages[:-1]:
+    for stage in stages[:-1]:
+        gains, rank, cross = stage.gains, stage.rank, stage.sibling_covariance
         summary = loading @ gains[node % len(gains), :, -rank:]
         coupling = cross[node // 2 % len(cross)]
         seen_by_sibling.append((coupling if node % 2 else coupling.T) @ summary)

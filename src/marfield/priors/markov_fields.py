@@ -11,8 +11,9 @@ from scipy import sparse
 from marfield._core.arrays import Ints
 from marfield.covariance.base import positive
 from marfield.graph.checks import symmetric_matrix
-from marfield.graph.model import GraphModel, grid_shape
+from marfield.graph.model import GraphModel
 from marfield.graph.pattern import Matrix
+from marfield.priors.builder import checked_shape
 
 
 def membrane(
@@ -33,7 +34,7 @@ def membrane(
     >>> mf.solve(mf.membrane([3]).observe([0.0, np.nan, 4.0], noise_variance=1e-9)).mean.round(6)
     array([0., 2., 4.])
     """
-    sides = grid_shape(shape)
+    sides = checked_shape(shape, 300)
     return _penalised(sides, laplacian(sides, periodic), weight, ridge)
 
 
@@ -48,7 +49,7 @@ def thin_plate(
 
     Planes cost nothing, so in 2-D three data off one line pin it. Arguments are as in `membrane`.
     """
-    sides = grid_shape(shape)
+    sides = checked_shape(shape, 300)
     unit = np.eye(len(sides), dtype=np.int64)
     terms = (
         (1 if a == b else 2) * _difference_penalty(sides, unit[a] + unit[b], periodic)

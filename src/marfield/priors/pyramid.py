@@ -14,8 +14,9 @@ from marfield._core.errors import ConvergenceError
 from marfield.covariance.base import positive
 from marfield.graph.dissection import dissect
 from marfield.graph.exact import factor_and_mean
-from marfield.graph.model import GraphModel, grid_shape, pyramid_scales
+from marfield.graph.model import GraphModel, pyramid_scales
 from marfield.graph.pattern import Matrix, with_values
+from marfield.priors.builder import checked_shape
 
 # The search's limits. The first is phi times the noise variance.
 _LIMITS = {"phi": (1e-6, 1e6), "coupling": (1e-4, 1e3), "decay": (0.5, 16.0)}
@@ -51,7 +52,7 @@ def pyramid(
     >>> mf.pyramid((3, 4)).scales
     [(1, 1), (2, 2), (3, 4)]
     """
-    sides = grid_shape(shape)
+    sides = checked_shape(shape, 300)
     for name, value in ("phi", phi), ("coupling", coupling), ("decay", decay):
         positive(name, value)
     count = len(pyramid_scales(sides)) - 1

@@ -1,6 +1,6 @@
 """Markov models with discrete states on any tree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ from marfield._core.threads import run_all, worker_count
 from marfield.tree import discrete_sweeps as sweeps
 from marfield.tree.evidence import Evidence
 from marfield.tree.layout import postorder
-from marfield.tree.model import checked_count, checked_indices
+from marfield.tree.model import checked_count, checked_indices, whole_number
 
 _Outcome = TypeVar("_Outcome")
 
@@ -218,16 +218,13 @@ class DiscreteTree:
         `pseudocount` is added to each entry that has any probability to begin with.
         """
         known, tree, before = _as_evidence(evidence), self, -np.inf
-        for _ in range(max_iterations):
+        for _ in em_steps(tolerance, max_iterations):
             posterior = tree.infer(known, marginals=False, workers=workers)
             reached = posterior.total_log_likelihood
             if abs(reached - before) <= tolerance * abs(reached):
-                return tree
+                break
             tree, before = tree.updated(posterior, pseudocount), reached
-        raise ConvergenceError(
-            f"EM was still improving after {max_iterations} steps. "
-            "Raise max_iterations or tolerance."
-        )
+        return tree
 
     def _or_nothing(self, evidence: Evidence | ArrayLike | None) -> Evidence | ArrayLike:
         return np.full(self.size, -1) if evidence is None else evidence
@@ -259,6 +256,16 @@ class DiscreteTree:
 
     def __repr__(self) -> str:
         return f"DiscreteTree({self.size:,} nodes, {self.states} states)"
+
+
+def em_steps(tolerance: float, max_iterations: int) -> Iterator[int]:
+    """Count the steps of EM, and raise if the caller has not left the loop by the last."""
+    if not 0 <= tolerance < np.inf:
+        raise ValueError(f"tolerance must be finite and not negative; got {tolerance}.")
+    yield from range(whole_number("max_iterations", max_iterations))
+    raise ConvergenceError(
+        f"EM was still improving after {max_iterations:,} steps. Raise max_iterations or tolerance."
+    )
 
 
 def _as_evidence(evidence: Evidence | ArrayLike) -> Evidence:

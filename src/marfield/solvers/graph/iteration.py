@@ -13,6 +13,7 @@ import numpy as np
 from marfield._core.arrays import Floats
 from marfield._core.errors import ConvergenceError
 from marfield._core.jit import kernel
+from marfield.covariance.base import positive
 from marfield.solvers.graph.solution import Variances
 from marfield.solvers.graph.system import System
 from marfield.tree.model import whole_number
@@ -36,7 +37,7 @@ class Stopping:
     max_iterations: int = 10_000
 
     def __post_init__(self) -> None:
-        if not 0 < self.tolerance < 1:
+        if not positive("tolerance", self.tolerance) < 1:
             raise ValueError(f"tolerance must be between 0 and 1; got {self.tolerance}.")
         whole_number("max_iterations", self.max_iterations)
 

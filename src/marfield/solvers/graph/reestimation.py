@@ -55,6 +55,8 @@ class Reestimator:
     """
 
     def __init__(self, solution: Solution) -> None:
+        if not isinstance(solution, Solution):
+            raise TypeError(f"Give the result of solve(), not {type(solution).__name__}.")
         model = solution.model
         if model.constraints is not None:
             raise ValueError("A model with constraints cannot be updated locally.")

@@ -15,8 +15,9 @@ from marfield._core.arrays import Floats, Seed, finite, read_only
 from marfield._core.errors import ConvergenceError
 from marfield._core.memory import machine_memory
 from marfield._core.threads import blas_threads, worker_count
+from marfield.covariance.base import positive
 from marfield.graph.fronts import Fronts
-from marfield.graph.model import GraphModel
+from marfield.graph.model import GraphModel, check_model
 from marfield.solvers.graph.belief import BeliefPropagation
 from marfield.solvers.graph.cavity import Cavity
 from marfield.solvers.graph.direct import exact_plan, solve_exactly
@@ -88,7 +89,7 @@ def solve(
     stopping, notes = Stopping(tolerance, max_iterations), []
     if method in EXACT:
         name, plan = exact_plan(model, method)
-        budget = _MEMORY_SHARE * machine_memory() if memory is None else memory
+        budget = _MEMORY_SHARE * machine_memory() if memory is None else positive("memory", memory)
         too_large = isinstance(plan, Fronts) and plan.memory > budget
         if method != "auto" or not too_large or model.constraints is not None:
             return solve_exactly(model, name, plan, worker_count(workers))
@@ -179,8 +180,13 @@ def low_rank_variances(
     tolerance : float
         Of an iterative method named as `solver`.
     """
+    check_model(model)
     if isinstance(solver, str):
         _check_request(model, solver, {})
+    elif not callable(getattr(solver, "solve", solver)):
+        raise TypeError(
+            f"solver must be a name or a function, or have solve(); got {solver!r}."
+        )
     if model.constraints is not None:
         raise ValueError("Low-rank variances do not take constraints. The exact methods do.")
     if isinstance(solver, str):
@@ -201,8 +207,7 @@ def low_rank_variances(
 
 
 def _check_request(model: GraphModel, method: str, options: dict[str, Any]) -> None:
-    if not isinstance(model, GraphModel):
-        raise TypeError(f"Give a GraphModel(J, h), not {type(model).__name__}.")
+    check_model(model)
     check_choice("method", method, (*EXACT, *ITERATIVE))
     known = [] if method in EXACT else list(inspect.signature(ITERATIVE[method]).parameters)[2:]
     if unknown := sorted(set(options) - set(known)):

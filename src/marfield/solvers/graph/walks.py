@@ -11,7 +11,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, eigsh
 from marfield._core.arrays import Floats, Ints
 from marfield._core.errors import ConvergenceError
 from marfield._core.memory import require_memory
-from marfield.graph.model import GraphModel
+from marfield.graph.model import GraphModel, check_model
 from marfield.graph.pattern import Matrix, entries_in, with_values
 from marfield.solvers.graph.belief import BeliefPropagation
 from marfield.solvers.graph.iteration import Stopping
@@ -34,6 +34,7 @@ def walk_sum_radius(model: GraphModel, *, tolerance: float = 1e-9) -> float:
 
     Vector nodes use the norms of their whitened blocks, for which below 1 is still sufficient.
     """
+    check_model(model)
     graph = System.of(model).graph
     size = graph.shape[0]
     # This is I + |R|, whose largest eigenvalue is also the largest in magnitude.
@@ -53,6 +54,7 @@ def walk_sums(model: GraphModel, source: int, length: int, *, absolute: bool = F
     The sums are in the model's own units, so in a walk-summable model the rows add up to the
     covariances with `source`. `absolute` sums the magnitudes of the walks instead.
     """
+    check_model(model)
     _check_node("source", source, model.size)
     require_memory(8.0 * model.size * whole_number("length", length, least=0), "So long a walk")
     system = System.of(model)
@@ -66,6 +68,7 @@ def walk_sums(model: GraphModel, source: int, length: int, *, absolute: bool = F
 
 def bp_sweeps(model: GraphModel, sweeps: int) -> Beliefs:
     """Record undamped parallel belief propagation, whether or not it converges."""
+    check_model(model)
     require_memory(32.0 * model.size * whole_number("sweeps", sweeps, least=0), "So many sweeps")
     system = System.of(model)
     method, x = BeliefPropagation(system, Stopping()), np.zeros((model.size, 1))
@@ -83,6 +86,7 @@ def computation_tree(model: GraphModel, node: int, depth: int) -> tuple[GraphMod
     Returns the tree, whose node 0 is the root, and the node that each of its nodes copies.
     The root's marginal is belief propagation's after `depth` parallel sweeps.
     """
+    check_model(model)
     _check_node("node", node, model.node_count)
     system, graph = System.of(model), model.node_graph()
     origins, parents = [np.array([node])], [np.array([-1])]
@@ -117,6 +121,7 @@ def computation_tree_radius(model: GraphModel, depth: int = 1000) -> float:
 
     It rises with depth. Belief propagation's variances converge if it stays below 1.
     """
+    check_model(model)
     whole_number("depth", depth)
     if not model.scalar:
         raise ValueError("The computation-tree radius is defined for scalar nodes.")
