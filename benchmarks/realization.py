@@ -13,21 +13,19 @@ from scipy import linalg
 import marfield as mf
 
 NOISE = 0.01
-MOST_CCA, DENSE_SIZE, LONG_SIZE = 4096, 4000, 100_000
+DENSE_SIZE, LONG_SIZE = 4000, 100_000
 
 
 def matrix() -> None:
     """Fractional Brownian motion with H = 0.3, and states of at most 8."""
-    sizes, seconds = [64, 256, 1024, 2048, 4096, 8192], []
+    sizes, seconds = [64, 256, 1024, 2048, 4096], []
     for size in sizes:
         dense = mf.FractionalBrownian(hurst=0.3)(np.arange(1, size + 1) / size)
         realize = partial(mf.realize, dense, max_state_dim=8)
-        runs = [measure(realize, 3)]
-        if size <= MOST_CCA:
-            runs.append(measure(partial(realize, method="cca"), 3))
+        runs = [measure(partial(realize, method=method), 3) for method in ("msee", "cca")]
         errors = (f"{np.abs(run.value.covariance() - dense).max():.5f}" for run in runs)
         note = f"largest error {' against '.join(errors)}"
-        report(f"MSEE, N = {size:,}", runs[0], "CCA", runs[1] if runs[1:] else None, note)
+        report(f"MSEE, N = {size:,}", runs[0], "CCA", runs[1], note)
         seconds.append(runs[0].seconds)
     power = np.polyfit(np.log(sizes[-3:]), np.log(seconds[-3:]), 1)[0]
     print(f"MSEE's time grows as N^{power:.2f} over the last three sizes")
