@@ -45,7 +45,8 @@ def dissect_lattice(
     cells: Ints, steps: Floats, spacing: Floats, thickness: Thickness
 ) -> Dissection:
     """Cut at multiples of powers of two, so that regions repeat."""
-    return _run(cells, steps, spacing, np.empty((len(cells), 0), dtype=np.int64), thickness)
+    links, counted = np.empty((len(cells), 0), dtype=np.int64), np.ones(len(cells), dtype=np.bool_)
+    return _run(cells, steps, spacing, links, counted, thickness)
 
 
 def dissect_scattered(
@@ -53,16 +54,25 @@ def dissect_scattered(
 ) -> Dissection:
     """Link each point to the nearest of its own level and the coarser ones, and cut at medians."""
     # Along the curve, near points are also near in memory.
-    points = points[levels.curve]
-    links, longest = link_points(points, levels.level[levels.curve], thickness.links, workers)
+    points, level = points[levels.curve], levels.level[levels.curve]
+    links, longest = link_points(points, level, thickness.links, workers)
+    # A row of passive points that lay right on a cut would all join the separator.
+    passive = np.flatnonzero(level < 0)
+    points[passive] += 1e-10 * (longest[passive] * np.sin(passive))[:, None]
     # The margin keeps rounding from dropping the far end of a longest link.
-    cut = _run(points, np.ones(points.shape[1]), longest * (1 + 1e-9), links, thickness)
+    cut = _run(points, np.ones(points.shape[1]), longest * (1 + 1e-9), links, level >= 0, thickness)
     return cut._replace(order=levels.curve[cut.order])
 
 
 def _run(
-    coords: Floats | Ints, scale: Floats, spacing: Floats, links: Ints, thickness: Thickness
+    coords: Floats | Ints,
+    scale: Floats,
+    spacing: Floats,
+    links: Ints,
+    counted: Bools,
+    thickness: Thickness,
 ) -> Dissection:
+    """Only the `counted` points add to the size of a leaf."""
     count, dimension = coords.shape
     rows: Floats = np.column_stack([coords, spacing])
     room = 16 * count + 4096
@@ -73,7 +83,19 @@ def _run(
         stack, spare = np.empty((count + 1, 3), dtype=np.int64), np.empty_like(order)
         boxes = np.empty((2, dimension + 1))
         total = _dissect(
-            rows, scale, links, thickness, order, taken, nodes, kept, in_sight, stack, spare, boxes
+            rows,
+            scale,
+            links,
+            counted,
+            thickness,
+            order,
+            taken,
+            nodes,
+            kept,
+            in_sight,
+            stack,
+            spare,
+            boxes,
         )
         if total > 0:
             break
@@ -167,6 +189,7 @@ def _dissect(
     rows: Floats,
     scale: Floats,
     links: Ints,
+    counted: Bools,
     thickness: Thickness,
     order: Ints,
     taken: Bools,
@@ -206,8 +229,12 @@ def _dissect(
                 kept[0, used], kept[1, used] = position, point
                 used += _squared_gap(rows, point, scale, box) <= reach**2
 
-        separator, strays = start, 0
-        if stop - start > thickness.leaf_size:
+        separator, strays, weight = start, 0, 0
+        for i in range(start, stop):
+            weight += counted[order[i]]
+            if weight > thickness.leaf_size:
+                break
+        if weight > thickness.leaf_size:
             axis = 0
             for k in range(last):
                 if (box[1, k] - box[0, k]) * scale[k] > (box[1, axis] - box[0, axis]) * scale[axis]:

@@ -61,20 +61,21 @@ def link_points(
     return links, np.sqrt(longest)
 
 
-def amid(data: Floats, targets: Floats, workers: int | None) -> Bools:
-    """Return which targets have data close by and on every side."""
+def amid(data: Floats, targets: Floats, workers: int | None) -> tuple[Bools, Floats]:
+    """Return which targets have data close by and on every side, and how far the nearest is."""
     tree, count = search_tree(data), min(4 * data.shape[1], len(data))
     points = np.vstack([data, targets])
 
-    def classify(part: Ints) -> Bools:
+    def classify(part: Ints) -> tuple[Bools, Floats]:
         distance, near = tree.query(points[part], np.arange(1, count + 1))
         lean = np.zeros((part.size, points.shape[1]))
         _add_directions(points, near, part, lean)
         is_close = distance[:, 0] < _CLOSE * distance[:, -1]
-        return np.asarray(is_close & (np.linalg.norm(lean, axis=1) < _SURROUNDED * count))
+        return is_close & (np.linalg.norm(lean, axis=1) < _SURROUNDED * count), distance[:, 0]
 
     parts = np.array_split(np.arange(len(data), len(points)), len(targets) // _QUERIES_PER_TASK + 1)
-    return np.concatenate(run_all(classify, parts, workers))
+    is_amid, depth = map(np.concatenate, zip(*run_all(classify, parts, workers), strict=True))
+    return is_amid, depth
 
 
 @kernel

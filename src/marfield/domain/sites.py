@@ -11,6 +11,7 @@ from marfield.domain.levels import Levels, lattice_spacing, scattered_levels
 from marfield.domain.links import amid
 from marfield.domain.tiles import bounds, squared_gaps
 
+_MESH = 0.5  # The spacing of the sites that stay in a gap, over their distance to the data.
 _MOST_SKEW = 1.25  # How much a turned ellipse may swell its bounding box on a lattice.
 
 
@@ -61,8 +62,8 @@ class Geometry:
     """Sites in coordinates that make the covariance about isotropic.
 
     On a lattice those are ``cells * steps``, with steps rounded to powers of two.
-    No site depends on a `passive` one, so separators need not hold those. That leaves the posterior
-    right at each of them, but not between them.
+    No site depends on a `passive` one, so a tree need not hold those. That gives the posterior at
+    each of them, but not between them.
     """
 
     sites: Sites
@@ -83,12 +84,19 @@ class Geometry:
         return cls(Sites(sites.points), (sites.points - sites.points[0]) @ metric.T)
 
     def with_passive(self, observed: Ints, workers: int | None) -> "Geometry":
-        """Make the scattered sites that lie amid the observed ones passive."""
+        """Make the scattered sites passive that have enough others around them.
+
+        Away from the observed sites, a mesh stays that grows coarser with the distance.
+        """
         if self.steps is not None or observed.size == len(self.sites):
             return self
         passive = np.ones(len(self.sites), dtype=np.bool_)
         passive[observed] = False
-        passive[passive] = amid(self.coords[observed], self.coords[passive], workers)
+        targets = self.coords[passive]
+        is_amid, depth = amid(self.coords[observed], targets, workers)
+        if (rest := np.flatnonzero(~is_amid)).size:
+            is_amid[rest] = scattered_levels(targets[rest]).spacing < _MESH * depth[rest]
+        passive[passive] = is_amid
         return replace(self, passive=passive)
 
     @property

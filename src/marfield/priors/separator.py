@@ -39,7 +39,7 @@ class SeparatorTree:
         self.layout = layout = make_layout(
             cut.parent, cut.own, cut.own, cut.kept, cut.kept_position
         )
-        self.field = np.empty_like(cut.order)
+        self.field = np.zeros(len(sites), dtype=np.int64)  # Sites that `cut` leaves out get 0.
         self.field[cut.order] = np.arange(cut.order.size)
         self._points, self._order = sites.points, cut.order
         self._twin = np.arange(cut.own.size)

@@ -8,6 +8,7 @@ from scipy import sparse
 from marfield._core.arrays import Floats, Ints
 from marfield.solvers.interface import Moments, NearlySingular, Prior, Sums
 from marfield.tree.factor import Factor, factorize
+from marfield.tree.layout import Blocks
 from marfield.tree.model import TreeModel
 
 _MOST_ROUNDING = 0.02  # Summed over all directions, as a share of the posterior precision.
@@ -30,7 +31,7 @@ class Conditioned:
         workers: int | None,
     ) -> None:
         self.model, self.observed, self.prior, self.workers = model, observed, prior, workers
-        self._jitter, self._field = jitter, model.field
+        self.jitter, self._field = jitter, model.field
         self._point_noise = noise = np.maximum(prior.noise - jitter[observed], least_noise)
         self._share = np.where(noise > least_noise, prior.noise / noise, 1.0)
         try:
@@ -90,15 +91,22 @@ class Conditioned:
     def _at_sites(self, of_variables: Floats) -> Floats:
         variances = of_variables[self._field]
         at_data = self._share * (
-            self._share * variances[self.observed] - self._jitter[self.observed]
+            self._share * variances[self.observed] - self.jitter[self.observed]
         )
-        variances -= self._jitter
+        variances -= self.jitter
         variances[self.observed] = at_data
         return variances.clip(0)
 
     def moments(self, columns: Floats) -> Moments:
         means, _, gram = self.solve(columns)
         return Moments(gram, self.log_determinant, means, self.variances())
+
+    def moments_with_leaves(self, columns: Floats) -> tuple[Moments, Floats, Blocks]:
+        """Also return the variables' means and the leaves' covariances, both with the jitter."""
+        state, drive = self._factor.solve(self._potential(columns))
+        means, _, gram = self._read(columns, state, drive)
+        variances, leaves = self._factor.leaf_covariances()
+        return Moments(gram, self.log_determinant, means, self._at_sites(variances)), state, leaves
 
     def errors(self, count: int, rng: np.random.Generator) -> Floats:
         return self._factor.errors(count, rng).take(self.model.field, axis=0)

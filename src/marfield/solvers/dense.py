@@ -59,7 +59,7 @@ class DenseSolver:
             block = self._between(prior.covariance, data[start:stop], data[start:])
             matrix[start:stop, start:] = block
 
-        run_all(fill, _blocks(np.arange(count), count), self.workers)
+        run_all(fill, row_blocks(np.arange(count), count), self.workers)
         matrix.flat[:: count + 1] += prior.noise
         with self._threads():
             root, info = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
@@ -72,7 +72,7 @@ class DenseSolver:
 
     def likelihood(self, prior: Prior, columns: Floats) -> tuple[Floats, float]:
         root = self.root(prior)
-        white = _whitened(root, columns.T.copy(), inverted=False)
+        white = whitened(root, columns.T.copy())
         return white @ white.T, 2 * float(np.log(root.diagonal()).sum())
 
     def moments(self, prior: Prior, columns: Floats) -> Moments:
@@ -80,7 +80,7 @@ class DenseSolver:
 
     def moments_from(self, root: Floats, prior: Prior, columns: Floats) -> Moments:
         wanted, observed = self._wanted, self.design.observed
-        white = _whitened(root, columns.T.copy(), inverted=False)
+        white = whitened(root, columns.T.copy())
         log_determinant = 2 * float(np.log(root.diagonal()).sum())
         # A product is faster than a solve, but less stable where the covariance is nearly singular.
         inverted = wanted.size > 2 * len(root) and root.diagonal().min() ** 2 > 1e-6 * prior.scale
@@ -92,7 +92,7 @@ class DenseSolver:
         def predict(rows: Ints) -> None:
             targets = self._targets(rows)
             cross = self._between(prior.covariance, targets, self._data)
-            cross = _whitened(root, cross, inverted)
+            cross = whitened(root, cross, inverted)
             means[rows] = cross @ white.T
             variances[rows] = self._variances(prior.covariance, targets) - np.vecdot(cross, cross)
 
@@ -100,21 +100,21 @@ class DenseSolver:
             # At a precise datum, kriging its noise keeps the digits that kriging the field loses.
             cross = np.zeros((data.size, len(root)))
             cross[np.arange(data.size), data] = prior.noise[data]
-            cross = _whitened(root, cross, inverted)
+            cross = whitened(root, cross, inverted)
             means[observed[data]] = columns[data] - cross @ white.T
             variances[observed[data]] = prior.noise[data] - np.vecdot(cross, cross)
 
         is_precise = prior.noise[: observed.size] < prior.scale
         precise = np.flatnonzero(self.design.wanted[observed] & is_precise)
         others = wanted[~np.isin(wanted, observed[precise], kind="table")]
-        run_all(denoise, _blocks(precise, len(root)), self.workers)
-        run_all(predict, _blocks(others, len(root)), self.workers)
+        run_all(denoise, row_blocks(precise, len(root)), self.workers)
+        run_all(predict, row_blocks(others, len(root)), self.workers)
         return Moments(white @ white.T, log_determinant, means, variances.clip(0))
 
     def errors(self, prior: Prior, count: int, rng: np.random.Generator) -> Floats:
         targets = self._targets(self._wanted)
         cross = self._between(prior.covariance, targets, self._data)
-        cross = _whitened(self.root(prior), cross, inverted=False)
+        cross = whitened(self.root(prior), cross)
         errors = np.zeros((self._size, count))
         with self._threads():
             posterior = self._between(prior.covariance, targets, targets) - cross @ cross.T
@@ -173,12 +173,12 @@ def _draw(covariance: Floats, count: int, rng: np.random.Generator) -> Floats:
     return draws
 
 
-def _blocks(rows: Ints, width: int) -> list[Ints]:
+def row_blocks(rows: Ints, width: int) -> list[Ints]:
     size = max(_BLOCK_ENTRIES // width, 256)
     return [rows[start : start + size] for start in range(0, rows.size, size)]
 
 
-def _whitened(root: Floats, rows: Floats, inverted: bool) -> Floats:
+def whitened(root: Floats, rows: Floats, inverted: bool = False) -> Floats:
     """Overwrite each row with its product with the inverse of the factor."""
     _whiten(root.T, rows, inverted)
     return rows

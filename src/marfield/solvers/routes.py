@@ -90,20 +90,20 @@ def choose_solver(
         return dense_solver(design, workers) if is_small else LineSolver(design, tolerance, workers)
 
     geometry = Geometry.of(design.sites, typical_metric(covariance, dimension))
-    if targets > _PASSIVE_FROM * data and not (joint or design.sums or dimension == 1):
-        geometry = geometry.with_passive(design.observed, workers)
     refined = not covariance.screens and (
         covariance.support < np.inf
         or has_fast_product(covariance, geometry)
         or sources * len(design.sites) < _MOST_PRODUCT_PAIRS
     )
+    if targets > _PASSIVE_FROM * data and not (joint or refined or design.sums or dimension == 1):
+        geometry = geometry.with_passive(design.observed, workers)
     thickness = thinnest(design, geometry, prior, tolerance, refined, workers, dense_work)
     if thickness is None:
         return dense_solver(design, workers)
     separator = _separator(design, geometry, thickness)
     # Nodes on a lattice share their prior matrices.
     per_site = thickness.lines * (1600 if geometry.steps is None else 1000)
-    memory = per_site * len(design.sites) + 150 * separator**2
+    memory = per_site * geometry.effective_count + 150 * separator**2
     if memory > LARGEST_TREE and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
         shrink = (_TILE_SEPARATOR / separator) ** 2
         size = max(int(len(design.sites) * shrink), _LEAST_TILE)
@@ -133,7 +133,7 @@ def thinnest(
         rungs = [thickness for thickness in rungs if thickness.lines <= _AFFORDABLE_LINES]
     for thickness in rungs:
         work = 30 * _separator(design, geometry, thickness) ** 3
-        work += 2e5 * thickness.lines**2 * len(design.sites)
+        work += 2e5 * (thickness.lines**2 * geometry.effective_count + len(design.sites))
         if work * (3 if refined else 1) + 1e10 > work_limit:
             return None
         if thickness.lines < skip_to and thickness is not rungs[-1]:

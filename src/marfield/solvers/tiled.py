@@ -198,9 +198,8 @@ class Tiles:
             known = halo.likelihood(prior.of(turn < 0), columns[turn < 0])
             gram, log_determinant = gram - known[0], log_determinant - known[1]
         if estimate:
-            tree = solver.condition(realized, patch.observed, prior)
-            means = solver.solve(tree, columns)[0][patch.turn == 0]
-            variances = tree.variances()[patch.turn == 0]
+            found = solver.estimate(solver.condition(realized, patch.observed, prior), columns)
+            means, variances = found.means[patch.turn == 0], found.variances[patch.turn == 0]
         return Moments(gram, log_determinant, means, variances)
 
 

@@ -12,6 +12,7 @@ from marfield.solvers.conditioned import Conditioned
 from marfield.solvers.dense import LEAST_VARIANCE
 from marfield.solvers.fused import Fused
 from marfield.solvers.interface import ROUNDING_FLOOR, Moments, NearlySingular, Prior, Sums
+from marfield.solvers.passive import Outsiders
 from marfield.solvers.refinement import refine
 from marfield.tree.model import TreeModel
 
@@ -37,6 +38,9 @@ class TreeSolver:
         self.geometry, self.observed, self.sums = geometry, observed, sums
         self.refined, self.workers = refined, workers
         cut = geometry.dissect(thickness, workers)
+        self._outsiders = None
+        if geometry.passive is not None:
+            self._outsiders, cut = Outsiders.of(geometry.sites.points, cut, geometry.passive)
         state = cut.own + cut.kept
         require_memory(
             16 * float(cut.own @ state) + 64 * float(state.max()) ** 2,
@@ -85,7 +89,11 @@ class TreeSolver:
         return self.solve(self.condition(self.realize(prior), self.observed, prior), columns)[1:]
 
     def moments(self, prior: Prior, columns: Floats) -> Moments:
-        tree = self.condition(self.realize(prior), self.observed, prior)
+        return self.estimate(self.condition(self.realize(prior), self.observed, prior), columns)
+
+    def estimate(self, tree: Conditioned, columns: Floats) -> Moments:
+        if self._outsiders:
+            return self._outsiders.moments(tree, columns)
         means, gram, log_determinant = self.solve(tree, columns)
         return Moments(gram, log_determinant, self._with_sums(means), tree.variances())
 

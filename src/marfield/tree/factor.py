@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from marfield._core.arrays import Bools, Floats, Ints
+from marfield._core.arrays import Bools, Floats, Ints, offsets
 from marfield.tree import sweeps
 from marfield.tree.layout import Blocks, Layout
 from marfield.tree.schedule import Schedule, make_schedule
@@ -107,6 +107,16 @@ class Factor:
         fronts = Blocks.empty(self.prior.layout.state_size**2)
         self._spread(fronts, whole_leaves=True)
         return fronts
+
+    def leaf_covariances(self) -> tuple[Floats, Blocks]:
+        """Return all variances, and the covariance of every leaf's state."""
+        self.spare.clear()
+        layout = self.prior.layout
+        size, is_leaf = layout.state_size**2, layout.first == np.arange(layout.first.size)
+        passing, slot = self.schedule.workspace(size * ~is_leaf)
+        lasting = passing.size + offsets(size * is_leaf)
+        fronts = Blocks(np.empty(lasting[-1]), np.where(is_leaf, lasting[:-1], slot))
+        return self._spread(fronts, whole_leaves=True), fronts
 
     def _spread(self, fronts: Blocks, whole_leaves: bool) -> Floats:
         layout = self.prior.layout
