@@ -1,7 +1,7 @@
 """Fusion and area averages: their time beside that of the same job without areas.
 
-    python benchmarks/fusion.py satellite DATA/heaton/satellite.nc
-    python benchmarks/fusion.py large [--side 1000] [--job NAME]
+python benchmarks/fusion.py satellite DATA/heaton/satellite.nc
+python benchmarks/fusion.py large [--side 1000] [--job NAME]
 """
 
 import argparse

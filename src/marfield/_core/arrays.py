@@ -1,6 +1,6 @@
 """Array types, and the few array idioms that every layer needs."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,10 +10,8 @@ Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Seed = int | np.random.Generator | None
 
-_Array = TypeVar("_Array", bound=NDArray[Any])
 
-
-def read_only(array: _Array) -> _Array:
+def read_only[Array: NDArray[Any]](array: Array) -> Array:
     """Return a view of `array` that cannot be written through."""
     view = array.view()
     view.flags.writeable = False

@@ -1,14 +1,12 @@
 """The one way that kernels are compiled."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Sums may be reordered so that they vectorise. NaN checks stay.
 _OPTIONS: dict[str, Any] = {
@@ -19,24 +17,24 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: _Function) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a serial function that releases the GIL and is cached on disk."""
     try:
-        return cast(_Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
     except RuntimeError:  # No folder is writable: compile in each run instead.
-        return cast(_Function, numba.njit(**_OPTIONS)(function))
+        return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
-def helper(function: _Function) -> _Function:
+def helper[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, and that allocates no arrays.
 
     It skips reference counting, whose atomic operations make threads contend.
     """
     options = {**_OPTIONS, "no_cpython_wrapper": True, "_nrt": False}
-    return cast(_Function, numba.njit(**options)(function))
+    return cast(Function, numba.njit(**options)(function))
 
 
-def routine(codes: str) -> Callable[[_Function], _Function]:
+def routine[Function: Callable[..., Any]](codes: str) -> Callable[[Function], Function]:
     """Compile a `helper` once, whatever constants its callers pass.
 
     `codes` has i, d or p for each argument: integer, double, or pointer to doubles.
@@ -44,7 +42,7 @@ def routine(codes: str) -> Callable[[_Function], _Function]:
     kinds = {"i": types.int64, "d": types.float64, "p": types.CPointer(types.float64)}
     wanted = tuple(kinds[code] for code in codes)
 
-    def decorate(function: _Function) -> _Function:
+    def decorate(function: Function) -> Function:
         compiled = helper(function)
 
         def declare(typing_context: Any, *given: Any) -> Any:
@@ -59,6 +57,6 @@ def routine(codes: str) -> Callable[[_Function], _Function]:
             return inner.return_type(types.StarArgTuple.from_types(given)), generate
 
         declare.__name__ = function.__name__
-        return cast(_Function, intrinsic(declare))
+        return cast(Function, intrinsic(declare))
 
     return decorate

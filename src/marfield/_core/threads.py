@@ -6,16 +6,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TypeVar
 
 import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks for it)
 from threadpoolctl import ThreadpoolController
 
 from marfield._core.arrays import Floats, Ints
-
-_Task = TypeVar("_Task")
-_Outcome = TypeVar("_Outcome")
 
 _controller = cache(ThreadpoolController)
 _lock = threading.Lock()
@@ -51,9 +47,9 @@ def blas_threads(count: int = 1) -> Iterator[None]:
                 _limit.close()
 
 
-def run_all(
-    function: Callable[[_Task], _Outcome], tasks: Iterable[_Task], workers: int | None
-) -> list[_Outcome]:
+def run_all[Task, Outcome](
+    function: Callable[[Task], Outcome], tasks: Iterable[Task], workers: int | None
+) -> list[Outcome]:
     """Apply `function` to independent tasks, with single-threaded BLAS, keeping their order."""
     pending = list(tasks)
     count = min(worker_count(workers), len(pending))

@@ -28,7 +28,7 @@ class Counts(NamedTuple):
     hidden: int
 
     @classmethod
-    def of(cls, values: Floats, mean: Floats, informed: Bools) -> "Counts":
+    def of(cls, values: Floats, mean: Floats, informed: Bools) -> Counts:
         gaps, estimated = np.isnan(values), ~np.isnan(mean)
         filled = gaps & estimated
         kinds = filled, filled & ~informed, gaps & ~estimated, ~gaps & ~estimated

@@ -62,7 +62,7 @@ def method_options(texts: list[str]) -> dict[str, Any]:
             )
         try:
             settings[name] = ast.literal_eval(word.capitalize())
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             settings[name] = word
     return settings
 

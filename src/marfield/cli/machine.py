@@ -31,7 +31,7 @@ def memory_size(text: str | None) -> float:
 
     try:
         size = parse_bytes(text) if text[:1] in {*"0123456789."} else 0
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         size = 0
     if size <= 0:
         raise ValueError(f"--memory takes a size such as 2GB or 900MB; got {text!r}.")

@@ -43,7 +43,7 @@ class Request:
     settings: dict[str, str]
 
     @classmethod
-    def of(cls, option: str, text: str) -> "Request":
+    def of(cls, option: str, text: str) -> Request:
         place, *given = _SETTING.split(text)
         pairs = [each.partition("=") for each in given]
         settings = {key.strip().lower(): value.strip() for key, _, value in pairs}

@@ -27,7 +27,7 @@ class Covariance(ABC):
         """Return the covariance of each pair, in a new array."""
 
     @abstractmethod
-    def scaled(self, factor: float) -> "Covariance":
+    def scaled(self, factor: float) -> Covariance:
         """Return this covariance times a positive number."""
 
     @property
@@ -45,11 +45,11 @@ class Covariance(ABC):
         """The distance beyond which it is zero."""
         return np.inf
 
-    def leaves(self) -> Iterator["Covariance"]:
+    def leaves(self) -> Iterator[Covariance]:
         """Yield the covariances of which this one is a sum or product."""
         yield self
 
-    def map_leaves(self, change: Callable[["Covariance"], "Covariance"]) -> "Covariance":
+    def map_leaves(self, change: Callable[[Covariance], Covariance]) -> Covariance:
         return change(self)
 
     def __call__(self, a: ArrayLike, b: ArrayLike | None = None) -> Floats:
@@ -63,12 +63,12 @@ class Covariance(ABC):
         """Return the variance at each point."""
         return self.evaluate(Diagonal(as_points(points, "Points")))
 
-    def __add__(self, other: "Covariance") -> "Covariance":
+    def __add__(self, other: Covariance) -> Covariance:
         if not isinstance(other, Covariance):
             return NotImplemented
         return Sum((*terms_of(self), *terms_of(other)))
 
-    def __mul__(self, other: "Covariance | float") -> "Covariance":
+    def __mul__(self, other: Covariance | float) -> Covariance:
         if isinstance(other, Covariance):
             return Product((self, other))
         if not isinstance(other, Real | float):

@@ -42,7 +42,7 @@ class Grid:
         object.__setattr__(self, "order", order)
 
     @classmethod
-    def of_shape(cls, shape: tuple[int, ...]) -> "Grid":
+    def of_shape(cls, shape: tuple[int, ...]) -> Grid:
         """Return the grid of a plain array, whose coordinates are its indices."""
         return cls(tuple(np.arange(size, dtype=np.float64) for size in shape))
 
@@ -63,7 +63,7 @@ class Grid:
             slice(index[0], index[-1] + 1) if index.size else slice(None) for index in used
         )
 
-    def part(self, window: tuple[slice, ...]) -> "Grid":
+    def part(self, window: tuple[slice, ...]) -> Grid:
         return replace(self, axes=tuple(a[cut] for a, cut in zip(self.axes, window, strict=True)))
 
     @property

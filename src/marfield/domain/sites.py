@@ -32,7 +32,7 @@ class Sites:
     def __len__(self) -> int:
         return len(self.points)
 
-    def take(self, index: Ints) -> "Sites":
+    def take(self, index: Ints) -> Sites:
         lattice = self.lattice
         if lattice is not None:
             lattice = replace(lattice, cells=lattice.cells.take(index, axis=0))
@@ -73,7 +73,7 @@ class Geometry:
     passive: Bools | None = None
 
     @classmethod
-    def of(cls, sites: Sites, metric: Floats) -> "Geometry":
+    def of(cls, sites: Sites, metric: Floats) -> Geometry:
         if sites.lattice is not None:
             stretch = metric @ sites.lattice.basis
             gram = stretch.T @ stretch
@@ -83,7 +83,7 @@ class Geometry:
                 return cls(sites, sites.lattice.cells * steps, steps)
         return cls(Sites(sites.points), (sites.points - sites.points[0]) @ metric.T)
 
-    def with_passive(self, observed: Ints, workers: int | None) -> "Geometry":
+    def with_passive(self, observed: Ints, workers: int | None) -> Geometry:
         """Make the scattered sites passive that have enough others around them.
 
         Away from the observed sites, a mesh stays that grows coarser with the distance.
@@ -126,7 +126,7 @@ class Geometry:
         step = np.max((np.cumprod(sides) / count) ** (1 / np.arange(1, sides.size + 1)))
         return float(count * step / sides[0]) if step else 1.0
 
-    def take(self, index: Ints, spacing: Floats | None = None) -> "Geometry":
+    def take(self, index: Ints, spacing: Floats | None = None) -> Geometry:
         """Return a part. Lattice cells keep their spacing, unless it is given."""
         if self.steps is not None and spacing is None:
             spacing = self.spacing[index]

@@ -74,7 +74,7 @@ class Grading(NamedTuple):
         correlation: Callable[[Floats], Floats],
         precision: float,
         widening: float,
-    ) -> "Grading":
+    ) -> Grading:
         """Grade so many points of each spacing. `roughness` and `correlation` take distances.
 
         Thinning to a spacing leaves noise in the average of a patch as wide as its distance. A
@@ -108,7 +108,7 @@ class Grading(NamedTuple):
     def reach_of(self, spacing: Floats) -> Floats:
         return self._at(spacing, self.reach)
 
-    def informs(self, coords: Floats, spacing: Floats, box: Box, gaps: list["Gap"]) -> Bools:
+    def informs(self, coords: Floats, spacing: Floats, box: Box, gaps: list[Gap]) -> Bools:
         """Tell which of the points within their reach of a tile's box are not screened from it."""
         kept = squared_gaps(coords, *box) <= self._at(spacing, self.sure) ** 2
         for low, high, depth in gaps:

@@ -77,7 +77,7 @@ class Aquifer:
         entries = np.tile([1.0, -1.0], high.size), ends.ravel(), 2 * np.arange(high.size + 1)
         self.drop = sparse.csr_array(entries, (high.size, head.size))
 
-    def flow(self, log_conductivity: ArrayLike) -> "SteadyFlow":
+    def flow(self, log_conductivity: ArrayLike) -> SteadyFlow:
         """Solve for the heads, given f as a number or on the cells."""
         return SteadyFlow(self, self.on_cells(log_conductivity, "log_conductivity"))
 

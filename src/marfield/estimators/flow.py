@@ -206,7 +206,9 @@ class _Trees:
         corners = shift_corners(cells, shifts)
         self._shape, self._workers = corners.max(axis=0) + cells, workers
         self._tree = Fractal()(self._shape, components=2)
-        self._windows = [tuple(map(slice, corner, corner + cells)) for corner in corners]
+        self._windows = [
+            tuple(map(slice, corner, corner + cells, strict=True)) for corner in corners
+        ]
 
     def smooth(
         self, prior: Fractal, measured: _Measured, trees: Ints

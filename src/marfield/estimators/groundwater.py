@@ -79,7 +79,7 @@ class _Data(NamedTuple):
     noise: Floats
 
     @classmethod
-    def of(cls, raster: ArrayLike | None, noise: ArrayLike, aquifer: Aquifer, name: str) -> "_Data":
+    def of(cls, raster: ArrayLike | None, noise: ArrayLike, aquifer: Aquifer, name: str) -> _Data:
         values = np.full(aquifer.shape, np.nan) if raster is None else as_raster(raster, name)
         variance = np.asarray(noise, dtype=np.float64)
         if values.shape != aquifer.shape or variance.shape not in ((), aquifer.shape):

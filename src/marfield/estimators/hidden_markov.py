@@ -54,7 +54,7 @@ class HiddenMarkovTree:
         tolerance: float = 1e-5,
         max_iterations: int = 2000,
         workers: int | None = None,
-    ) -> "HiddenMarkovTree":
+    ) -> HiddenMarkovTree:
         """Fit by EM, until a step gains less than `tolerance` in log-likelihood per value.
 
         Nodes of one `group`, such as a scale, share their variances and their transitions.
@@ -82,7 +82,7 @@ class HiddenMarkovTree:
             model, before = following, reached
         return model
 
-    def updated(self, values: ArrayLike, least_variance: float = 1e-300) -> "HiddenMarkovTree":
+    def updated(self, values: ArrayLike, least_variance: float = 1e-300) -> HiddenMarkovTree:
         """Return the model after one step of EM."""
         return self._step(*_squares(values, self.tree.size), least_variance, None)[0]
 
@@ -112,7 +112,7 @@ class HiddenMarkovTree:
 
     def _step(
         self, squares: Floats, seen: Floats, floor: float, workers: int | None
-    ) -> tuple["HiddenMarkovTree", float]:
+    ) -> tuple[HiddenMarkovTree, float]:
         posterior = self.tree.infer(self._evidence(squares, seen), workers=workers)
         chances = np.moveaxis(np.asarray(posterior.marginals), 0, 2)
         total, weight = (

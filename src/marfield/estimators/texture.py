@@ -50,7 +50,7 @@ class Textures:
         window: int = 32,
         max_state_dim: int = 48,
         workers: int | None = None,
-    ) -> "Textures":
+    ) -> Textures:
         """Estimate each class's mean and stationary covariance, and realize that on a quadtree.
 
         Parameters

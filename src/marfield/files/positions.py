@@ -32,7 +32,7 @@ class Positions:
         *,
         taken: Collection[int] = (),
         geographic: bool | None = None,
-    ) -> "Positions":
+    ) -> Positions:
         """Take the `given` columns, or recognise some among those not `taken`.
 
         Left as None, `geographic` is true for columns called longitude and latitude.
@@ -56,7 +56,7 @@ class Positions:
     def names(self) -> list[str]:
         return [self.table.names[column] for column in self.columns]
 
-    def matched_in(self, other: Table, given: Sequence[str] | None) -> "Positions":
+    def matched_in(self, other: Table, given: Sequence[str] | None) -> Positions:
         """Find the same coordinates in another table: by name, by role, or as its first columns."""
         count = len(self.columns)
         if given is None and not other.has_header:

@@ -23,7 +23,7 @@ class SampleTable:
     @classmethod
     def read(
         cls, path: Path, dialect: Dialect, keep: Sequence[str] = (), drop: Sequence[str] = ()
-    ) -> "SampleTable":
+    ) -> SampleTable:
         """Use the columns to `keep`, or all but a first one of row labels, less those to `drop`."""
         table = read_table(path, dialect)
         labelled = table.has_header and table.names[0] == "1"  # Unnamed, as pandas and R write it.

@@ -65,7 +65,7 @@ class Scratch:
     folder: Path
 
     @classmethod
-    def beside(cls, output: Path, inputs: Iterable[Path], settings: str) -> "Scratch":
+    def beside(cls, output: Path, inputs: Iterable[Path], settings: str) -> Scratch:
         """Find what a run with the same inputs and settings left, and drop what any other did."""
         digest = hashlib.blake2b(f"{version('marfield')} {settings}".encode(), digest_size=16)
         for source in inputs:

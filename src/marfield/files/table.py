@@ -70,7 +70,7 @@ class Table:
         header: Sequence[str] | None,
         dialect: Dialect,
         row_word: str,
-    ) -> "Table":
+    ) -> Table:
         """Make a table of stripped text, without the blank columns on either side."""
         given = dict(enumerate(header or ()))
         used = [column for column in cells if given.get(column) or _is_used(cells[column])]

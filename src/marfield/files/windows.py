@@ -58,11 +58,11 @@ class StoredRaster:
     block: tuple[int, ...]
 
     @classmethod
-    def in_memory(cls, raster: xr.DataArray) -> "StoredRaster":
+    def in_memory(cls, raster: xr.DataArray) -> StoredRaster:
         values = raster.to_numpy()
         return cls(raster, FileArray(values.__getitem__, values.shape), (1,) * values.ndim)
 
-    def with_nodata(self, nodata: tuple[float, ...]) -> "StoredRaster":
+    def with_nodata(self, nodata: tuple[float, ...]) -> StoredRaster:
         return replace(self, cells=replace(self.cells, nodata=nodata))
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import matplotlib
 import numpy as np
@@ -18,7 +18,6 @@ from marfield.files.paths import check_readable, check_writable, staged
 from marfield.gallery import ENTRIES
 
 Size = Literal["small", "default", "full"]
-_Choice = TypeVar("_Choice")
 
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
 _GAP_COLOR = "0.85"
@@ -36,7 +35,7 @@ class Page:
     echo: Callable[[str], None]
     nodata: tuple[float, ...] = ()  # The codes for a gap in `file`.
 
-    def pick(self, *, small: _Choice, default: _Choice, full: _Choice) -> _Choice:
+    def pick[Choice](self, *, small: Choice, default: Choice, full: Choice) -> Choice:
         """Choose by size: small takes a second, default a few, and full is as published."""
         return {"small": small, "default": default, "full": full}[self.size]
 
@@ -49,7 +48,7 @@ class Page:
         cells = [list(header), *([_cell(value) for value in row] for row in rows)]
         first, *rest = (max(map(len, column)) for column in zip(*cells, strict=True))
         for label, *values in cells:
-            self.say("  ".join([label.ljust(first), *map(str.rjust, values, rest)]))
+            self.say("  ".join([label.ljust(first), *map(str.rjust, values, rest, strict=True)]))
         self.say("")
 
     def compare(

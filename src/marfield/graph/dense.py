@@ -17,7 +17,7 @@ MOST_DENSE = 128  # Variables.
 class Dense:
     pattern: Matrix
 
-    def factor(self, diagonal: Floats, entries: Floats, workers: int | None) -> "DenseFactor":
+    def factor(self, diagonal: Floats, entries: Floats, workers: int | None) -> DenseFactor:
         """Factorise the matrix with this diagonal, and off it these entries."""
         same = entries is self.pattern.data
         matrix = (self.pattern if same else with_values(self.pattern, entries)).toarray()

@@ -18,7 +18,7 @@ class Forest:
     unpeeled: Bools  # The nodes on or between cycles. None of them in a true forest.
 
     @classmethod
-    def peel(cls, size: int, edges: Edges) -> "Forest":
+    def peel(cls, size: int, edges: Edges) -> Forest:
         """Strip leaves from a graph for as long as it has any."""
         degree, link = np.zeros((2, size), dtype=np.uint32)
         peeled = np.empty((3, min(size, edges.entry.size)), dtype=np.uint32)
@@ -31,7 +31,7 @@ class Forest:
         root[self.edges.first] = False
         return np.concatenate([self.edges.first, np.flatnonzero(root)])
 
-    def factor(self, diagonal: Floats, entries: Floats, workers: int | None = 1) -> "ForestFactor":
+    def factor(self, diagonal: Floats, entries: Floats, workers: int | None = 1) -> ForestFactor:
         """Factorise the matrix with this diagonal, whose edges take their values from `entries`."""
         pivot, gain = np.array(diagonal), entries[self.edges.entry]
         failed = _eliminate(self.edges.first, self.edges.second, gain, pivot)

@@ -22,7 +22,7 @@ class SeparatorTree(NamedTuple):
     own: Ints
     parent: Ints
 
-    def chained(self) -> "SeparatorTree":
+    def chained(self) -> SeparatorTree:
         """Cut the largest fronts into chains. A front's triangle costs as much as its square."""
         if self.own.max() < 2 * _LEAST_LINK:
             return self
@@ -47,7 +47,7 @@ class Fronts:
     entry: Index
 
     @classmethod
-    def of(cls, rows: Rows, tree: SeparatorTree) -> "Fronts":
+    def of(cls, rows: Rows, tree: SeparatorTree) -> Fronts:
         order, own, parent = tree.chained()
         rank = np.empty_like(order)
         rank[order] = np.arange(order.size)
@@ -88,7 +88,7 @@ class Fronts:
         state = self.layout.state_size.astype(np.float64)
         return 8 * float(np.diff(self.layout.own_start) @ state + 8 * state.max() ** 2)
 
-    def factor(self, diagonal: Floats, entries: Floats, workers: int | None) -> "FrontFactor":
+    def factor(self, diagonal: Floats, entries: Floats, workers: int | None) -> FrontFactor:
         """Factorise the matrix with this diagonal, and off it these entries."""
         weight = entries[self.entry] if entries.size else np.empty(self.entry.size)
         weight[self.column_start[:-1]] = diagonal[self.order]

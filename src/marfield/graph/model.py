@@ -81,12 +81,12 @@ class GraphModel:
             raise ValueError(f"h must have shape ({size},), as J does; got {potential.shape}.")
         self._set(h=read_only(finite(potential.ravel(), "h")))
 
-    def _set(self, **fields: object) -> "GraphModel":
+    def _set(self, **fields: object) -> GraphModel:
         for name, value in fields.items():
             object.__setattr__(self, name, value)
         return self
 
-    def replaced(self, **fields: object) -> "GraphModel":
+    def replaced(self, **fields: object) -> GraphModel:
         """Return a copy with other fields, which are taken unchecked."""
         return copy.copy(self)._set(**fields)
 
@@ -152,7 +152,7 @@ class GraphModel:
 
     def observe(
         self, values: ArrayLike, at: Any = None, *, noise_variance: ArrayLike = 1.0
-    ) -> "GraphModel":
+    ) -> GraphModel:
         """Return the model given measurements ``values = C x + noise``. NaN is a gap.
 
         `at` lists variables, or is a tuple of index arrays into the grid, or is the matrix C.
@@ -189,7 +189,7 @@ class GraphModel:
             )
         return C[seen], data.ravel()[seen], 1 / noise
 
-    def constrain(self, at: Any, values: ArrayLike = 0.0) -> "GraphModel":
+    def constrain(self, at: Any, values: ArrayLike = 0.0) -> GraphModel:
         """Return the model given ``A x = values`` exactly. `at` is A, or as in `observe`."""
         A, b = self._functionals(at, "at"), finite(values, "values").ravel()
         if b.size not in (1, A.shape[0]):
@@ -202,7 +202,7 @@ class GraphModel:
             b = np.concatenate([self.constraints[1], b])
         return self.replaced(constraints=(A, read_only(b)))
 
-    def sum_to_zero(self) -> "GraphModel":
+    def sum_to_zero(self) -> GraphModel:
         """Constrain each connected part, other than a lone variable, to sum to zero."""
         count, part = connected_components(self.J, directed=False)
         sums = sparse.csr_array(

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     value: Floats
 
     @classmethod
-    def of(cls, matrix: Matrix) -> "Rows":
+    def of(cls, matrix: Matrix) -> Rows:
         values = read_only(np.ascontiguousarray(matrix.data))
         return cls(as_index(matrix.indptr), as_index(matrix.indices), values)
 
@@ -39,12 +39,12 @@ class Edges(NamedTuple):
     entry: Index
 
     @classmethod
-    def of(cls, matrix: Matrix) -> "Edges":
+    def of(cls, matrix: Matrix) -> Edges:
         row = entry_rows(matrix)
         entry = np.flatnonzero(row < matrix.indices)
         return cls(as_index(row[entry]), as_index(matrix.indices[entry]), as_index(entry))
 
-    def take(self, chosen: NDArray[Any] | slice) -> "Edges":
+    def take(self, chosen: NDArray[Any] | slice) -> Edges:
         return Edges(*(read_only(part[chosen]) for part in self))
 
 

@@ -19,7 +19,7 @@ def numbers_of(given: ArrayLike, name: str, table: str) -> Floats:
         raise ValueError(f"{name} must be real numbers. Krige real and imaginary parts apart.")
     try:
         return np.ma.filled(np.ma.asarray(given, dtype=np.float64), np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         import pandas as pd
 
         cells = pd.DataFrame(np.asarray(given, dtype=object))

@@ -87,7 +87,7 @@ def with_dates(dataset: xr.Dataset) -> xr.Dataset:
     """Turn stored times into dates, unless their units, like "months since", fix none."""
     try:
         return xr.decode_cf(dataset, mask_and_scale=False, decode_timedelta=False)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return dataset
 
 

@@ -175,7 +175,7 @@ class Kriging:
         at_noise_variance: Any = None,
         workers: int | None = None,
         **choices: Any,
-    ) -> "Kriging":
+    ) -> Kriging:
         """Check everything, and fit what is left out. `choices` are those of `Method`."""
         areas = targets if isinstance(targets, AreaTargets) else None
         if areas:

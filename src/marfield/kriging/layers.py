@@ -69,7 +69,7 @@ class Layers:
         raster: ArrayLike | xr.DataArray,
         dims: Sequence[Hashable] | None,
         time: Hashable = False,
-    ) -> "Layers":
+    ) -> Layers:
         """Check a raster, and find its grid. `dims` and `time` are names or axis numbers."""
         if isinstance(raster, xr.Dataset):
             raise ValueError(f"Pass one variable of the Dataset: {', '.join(map(str, raster))}.")

@@ -49,7 +49,7 @@ class Method:
         bounds: Any = None,
         local_variance: bool | None = None,
         tolerance: float = 0.05,
-    ) -> "Method":
+    ) -> Method:
         noise_variance = None
         if model is not None:
             _check_saved(model, space, covariance=covariance, family=family, transform=transform)
@@ -72,7 +72,7 @@ class Method:
             tolerance=positive("tolerance", tolerance),
         )
 
-    def with_power(self, problems: Sequence[Problem], noise: Any, workers: int | None) -> "Method":
+    def with_power(self, problems: Sequence[Problem], noise: Any, workers: int | None) -> Method:
         """Fit the power of the transform, if that was left open, to the largest problem."""
         if not self.fits_power:
             return self

@@ -34,7 +34,7 @@ class Space:
     unit: str | None = None
     covariates: int = 0
 
-    def check_serves(self, data: "Space") -> None:
+    def check_serves(self, data: Space) -> None:
         """Refuse data on which the model's numbers would mean something else."""
         if str(self) != str(data):
             raise ValueError(f"The model was made for {self}, but these data have {data}.")
@@ -113,7 +113,7 @@ def checked_bounds(given: Any) -> Bounds:
             end if bound is None else float(bound)
             for bound, end in zip(given, (-math.inf, math.inf), strict=True)
         )
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(
             f"bounds must be (lower, upper), such as (0, None); got {given!r}."
         ) from None

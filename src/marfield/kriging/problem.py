@@ -41,7 +41,7 @@ class Problem:
     @classmethod
     def at_points(
         cls, coords: Floats, values: Floats, targets: Floats, geographic: bool
-    ) -> "Problem":
+    ) -> Problem:
         """Rows whose value is NaN are left out."""
         rows, frame = _rows_with_data(values), None
         if geographic:
@@ -60,7 +60,7 @@ class Problem:
         return cls(sites, datum_site, values[rows], target_site, *none, rows, frame)
 
     @classmethod
-    def on_grid(cls, grid: Grid, values: Floats, keep: Bools | None = None) -> "Problem":
+    def on_grid(cls, grid: Grid, values: Floats, keep: Bools | None = None) -> Problem:
         """The targets are the cells to `keep`, and the data those of them that are not NaN."""
         keep = np.ones(grid.shape, dtype=np.bool_) if keep is None else keep
         kept_values = values[keep]
@@ -108,7 +108,7 @@ class Problem:
     def has_repeats(self) -> bool:
         return bool(np.bincount(self.datum_site).max(initial=0) > 1)
 
-    def with_data(self, chosen: Ints) -> "Problem":
+    def with_data(self, chosen: Ints) -> Problem:
         return replace(
             self,
             datum_site=self.datum_site[chosen],
@@ -117,7 +117,7 @@ class Problem:
             rows=self.rows[chosen],
         )
 
-    def without_targets(self) -> "Problem":
+    def without_targets(self) -> Problem:
         """Keep what the likelihood needs. A lattice stays whole, which is faster."""
         bare = replace(
             self,

@@ -25,7 +25,7 @@ class System:
     intrinsic: bool
 
     @classmethod
-    def of(cls, problem: Problem, model: FieldModel, columns: Floats) -> "System":
+    def of(cls, problem: Problem, model: FieldModel, columns: Floats) -> System:
         noise = np.broadcast_to(np.asarray(model.noise_variance, dtype=np.float64), len(columns))
         site, count = problem.datum_site, problem.datum_site.size
         (columns, of_sums), (noise, sum_noise) = (np.split(a, [count]) for a in (columns, noise))

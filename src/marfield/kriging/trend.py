@@ -29,7 +29,7 @@ class Trend:
     unseen: Floats  # The combinations that do not vary over the data.
 
     @classmethod
-    def of(cls, problem: Problem, kind: str) -> "Trend":
+    def of(cls, problem: Problem, kind: str) -> Trend:
         if kind not in TRENDS:
             raise ValueError(f"trend must be one of {', '.join(map(repr, TRENDS))}; got {kind!r}.")
         mass, raw = _at_data(problem, kind)

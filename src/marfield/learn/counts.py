@@ -27,7 +27,7 @@ class Counts:
     information: Floats  # The mutual information of each pair of columns, in nats.
 
     @classmethod
-    def of(cls, frame: pd.DataFrame) -> "Counts":
+    def of(cls, frame: pd.DataFrame) -> Counts:
         names, categories = tables.names_of(frame), tables.categories_of(frame)
         size, states = len(names), max(map(len, categories))
         require_memory(

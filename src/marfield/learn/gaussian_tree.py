@@ -42,7 +42,7 @@ class GaussianTree(GaussianModel, LearnedTree):
             raise ValueError("Each node needs a correlation between -1 and 1, and the root zero.")
 
     @classmethod
-    def of(cls, parent: ArrayLike, correlation: ArrayLike, columns: int) -> "GaussianTree":
+    def of(cls, parent: ArrayLike, correlation: ArrayLike, columns: int) -> GaussianTree:
         """Make a tree of standard normal nodes, of which the first so many are its columns."""
         links = np.array(parent)
         return cls(
@@ -132,7 +132,7 @@ class TreeFit:
         self._point, score = self._step(self._point)
         return score
 
-    def converge(self, tolerance: float, max_iterations: int) -> "TreeFit":
+    def converge(self, tolerance: float, max_iterations: int) -> TreeFit:
         """Stop when a cycle of steps adds less than `tolerance` to the score of each column."""
         before = -np.inf
         for _, score in zip(em_steps(tolerance, max_iterations), self.cycles(), strict=True):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
@@ -21,8 +21,6 @@ from marfield.learn.shapes import adjacency, correlation_signs, rooted, spanning
 from marfield.learn.spanning import MOST_ITERATIONS, TOLERANCE, statistics
 from marfield.tree.discrete import DiscreteTree
 from marfield.tree.model import whole_number
-
-_Fit = TypeVar("_Fit")
 
 _EXACT = 1e-6
 _SHORTEST = -math.log(0.9)
@@ -108,12 +106,12 @@ def latent_tree(
     return (fit.converge(*limits) if em else fit).tree()
 
 
-class _Contest(Generic[_Fit]):
+class _Contest[Fit]:
     """Keeps the tree with the best BIC. The judge yields a BIC and a fit for each EM step."""
 
-    winner: _Fit
+    winner: Fit
 
-    def __init__(self, judge: Callable[[Skeleton], Iterator[tuple[float, _Fit]]]) -> None:
+    def __init__(self, judge: Callable[[Skeleton], Iterator[tuple[float, Fit]]]) -> None:
         self._judge, self._best = judge, -np.inf
         self._seen: set[bytes] = set()
 
@@ -135,15 +133,15 @@ class _Contest(Generic[_Fit]):
 _Given = tuple[float | None, float | None, float | None]
 
 
-def _search(
+def _search[Fit](
     distance: Floats,
     spanning: Ints | None,
     observed_tree: Ints,
     given: _Given,
     count: int | None,
-    judge: Callable[[Skeleton], Iterator[tuple[float, _Fit]]],
+    judge: Callable[[Skeleton], Iterator[tuple[float, Fit]]],
     workers: int | None,
-) -> _Fit:
+) -> Fit:
     """Return the best candidate, varying one threshold at a time."""
     epsilon, tau, shortest = given
     if count is None:

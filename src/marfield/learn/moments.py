@@ -34,7 +34,7 @@ class Moments:
     has_gaps: bool = False
 
     @classmethod
-    def given(cls, samples: Any, covariance: Any, sample_count: int | None) -> "Moments":
+    def given(cls, samples: Any, covariance: Any, sample_count: int | None) -> Moments:
         if (samples is None) == (covariance is None):
             raise ValueError("Give either samples or covariance.")
         if samples is None:
@@ -45,7 +45,7 @@ class Moments:
         return cls.of_samples(tables.numbers(frame), tables.names_of(frame))
 
     @classmethod
-    def of_samples(cls, values: Floats, names: Names, *, strict: bool = True) -> "Moments":
+    def of_samples(cls, values: Floats, names: Names, *, strict: bool = True) -> Moments:
         """Unless `strict`, put up with constant and duplicated columns, as a fold may have."""
         _require_room(len(names))
         high, low = np.fmax.reduce(values), np.fmin.reduce(values)
@@ -77,7 +77,7 @@ class Moments:
         return cls(names, mean, scale, correlation, len(values), scaled, has_gaps)
 
     @classmethod
-    def of_matrix(cls, matrix: Any, label: str, count: int | None = None) -> "Moments":
+    def of_matrix(cls, matrix: Any, label: str, count: int | None = None) -> Moments:
         if np.ndim(matrix) != 2 or not 2 <= np.shape(matrix)[0] == np.shape(matrix)[1]:
             raise ValueError(f"{label} must be square, and 2 x 2 or more; got {np.shape(matrix)}.")
         frame = tables.as_frame(matrix)

@@ -121,7 +121,7 @@ class _Line:
     held: Ints  # How many of each leaf's points are in the field.
 
     @classmethod
-    def of(cls, covariance: Covariance, points: Floats) -> "_Line":
+    def of(cls, covariance: Covariance, points: Floats) -> _Line:
         size = points.size
         depth = (-(-size // _LEAF_SIZE) - 1).bit_length()
         slots = np.arange(-(-size // 2**depth))

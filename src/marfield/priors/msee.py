@@ -124,9 +124,7 @@ class _Scale:
     size: Ints
 
     @classmethod
-    def of(
-        cls, covariance: Floats, owner: Ints, unit: Floats, reach: Floats, nodes: int
-    ) -> "_Scale":
+    def of(cls, covariance: Floats, owner: Ints, unit: Floats, reach: Floats, nodes: int) -> _Scale:
         size = np.bincount(owner, minlength=nodes)
         return cls(covariance, owner, unit, reach, offsets(size), size)
 

@@ -60,7 +60,7 @@ def average_shifts(
     model, cells = _model_of(prior, larger), np.arange(np.prod(larger)).reshape(larger)
 
     def smooth(corner: Ints) -> Floats:
-        index = cells[tuple(map(slice, corner, corner + values.shape))].ravel()
+        index = cells[tuple(map(slice, corner, corner + values.shape, strict=True))].ravel()
         posterior = condition(model, Observations(values, noise, index=index), workers=1)
         return np.stack([posterior.mean[index], posterior.std[index] ** 2])
 
@@ -163,7 +163,7 @@ class Overlap:
         noise_variance: ArrayLike,
         *,
         workers: int | None = None,
-    ) -> "OverlapPosterior":
+    ) -> OverlapPosterior:
         """Condition a model from `realize` on a raster with NaN for its gaps."""
         values, noise = _checked_data(data, noise_variance)
         if values.shape != self.shape or model.size != self.cell.size:

@@ -95,7 +95,7 @@ class _Filters(NamedTuple):
     spare: Floats  # (2, R - 1 or 0, 4R - 2): the directions that each child inherits.
 
     @classmethod
-    def of(cls, name: str, internal: bool) -> "_Filters":
+    def of(cls, name: str, internal: bool) -> _Filters:
         wavelet = orthogonal_wavelet(name)
         taps, moments = np.array([wavelet.rec_lo, wavelet.rec_hi]), wavelet.rec_len // 2
         if moments > _MOST_MOMENTS:
@@ -120,7 +120,7 @@ class _Rows(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of_state(cls, scale: int, node: Ints, weights: Floats, moments: int) -> "_Rows":
+    def of_state(cls, scale: int, node: Ints, weights: Floats, moments: int) -> _Rows:
         return cls(scale + 1, 2 * node - 3 * moments + 3, weights)
 
     def window(self, nodes: Ints | slice) -> Ints:

@@ -54,18 +54,18 @@ class Cross:
     listed_columns: Floats  # Transposed.
 
     @classmethod
-    def of_matrix(cls, matrix: Floats) -> "Cross":
+    def of_matrix(cls, matrix: Floats) -> Cross:
         axis = Axis(len(matrix), len(matrix))
         return cls(axis, axis, np.zeros(1), matrix, matrix)
 
     @classmethod
-    def of_lags(cls, values: Floats, border: int) -> "Cross":
+    def of_lags(cls, values: Floats, border: int) -> Cross:
         axis = Axis(values.size, border)
         rows = values[np.abs(axis.listed[:, None] - np.arange(values.size))]
         return cls(axis, axis, np.r_[0.0, values[:0:-1], values, 0.0], rows, rows)
 
     @property
-    def transposed(self) -> "Cross":
+    def transposed(self) -> Cross:
         return Cross(
             self.columns, self.rows, self.lags[::-1], self.listed_columns, self.listed_rows
         )
@@ -85,7 +85,7 @@ class Cross:
             out = np.where(listed, stored[axis.slot(own) * listed, other], out)
         return out
 
-    def with_coarser_rows(self, taps: Floats) -> "Cross":
+    def with_coarser_rows(self, taps: Floats) -> Cross:
         rows = Axis(self.rows.size // 2, self.rows.border)
         step = taps_matrix(taps, rows.listed, self.rows.size)
         needed = np.unique(step.indices)

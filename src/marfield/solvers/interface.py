@@ -55,10 +55,10 @@ class Prior:
     scale: float  # The field's typical variance.
     floor: float = 0.0  # No noise is below this share of `scale`.
 
-    def with_floor(self, floor: float) -> "Prior":
+    def with_floor(self, floor: float) -> Prior:
         return replace(self, noise=np.maximum(self.noise, floor * self.scale), floor=floor)
 
-    def of(self, data: Ints | Bools) -> "Prior":
+    def of(self, data: Ints | Bools) -> Prior:
         return replace(self, noise=self.noise[data])
 
 

@@ -85,7 +85,7 @@ class MarkovSolver:
             for term, entries in zip(terms, left, strict=True)
             for _ in entries
         )
-        stationary = linalg.block_diag(*map(_stationary_covariance, terms, left))
+        stationary = linalg.block_diag(*map(_stationary_covariance, terms, left, strict=True))
         size = len(self._rates)
         forward, backward, spread = np.empty((3, points.size, size, size))
         gain = np.empty((points.size, size + 1))

@@ -15,7 +15,7 @@ from marfield.solvers.interface import Moments, NearlySingular
 
 @dataclass(frozen=True, eq=False)
 class Outsiders:
-    """Those of node i are ``sites[start[i]:start[i + 1]]``. `order` has the site of each variable."""
+    """Node i has ``sites[start[i]:start[i + 1]]``. `order` has the site of each variable."""
 
     points: Floats
     order: Ints
@@ -23,7 +23,7 @@ class Outsiders:
     start: Ints
 
     @classmethod
-    def of(cls, points: Floats, cut: Dissection, passive: Bools) -> tuple["Outsiders", Dissection]:
+    def of(cls, points: Floats, cut: Dissection, passive: Bools) -> tuple[Outsiders, Dissection]:
         """Take the passive sites out of the leaves, and return what is left of the tree too."""
         owner = np.repeat(np.arange(cut.own.size), cut.own)
         leaves = passive[cut.order] & ~np.isin(np.arange(cut.own.size), cut.parent)[owner]

@@ -1,7 +1,6 @@
 """Picking the cheapest solver that keeps the accuracy promise."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +16,6 @@ from marfield.solvers.pilot import Pilot, ladder
 from marfield.solvers.refinement import has_fast_product
 from marfield.solvers.tiled import TiledSolver
 from marfield.solvers.tree import TreeSolver
-
-_Answer = TypeVar("_Answer")
 
 EXACT_DATA = 2000  # Up to here every answer is exact.
 _MOST_EXACT_PAIRS = 2e9  # Of the points under sums, which may be a million under a few data.
@@ -40,7 +37,9 @@ class _TooSmooth(NearlySingular):
     """With so little noise no tree keeps the tolerance."""
 
 
-def with_least_noise(attempt: Callable[[Prior], _Answer], prior: Prior) -> tuple[_Answer, Prior]:
+def with_least_noise[Answer](
+    attempt: Callable[[Prior], Answer], prior: Prior
+) -> tuple[Answer, Prior]:
     """Run `attempt`, raising the least noise until the problem is no longer singular."""
     for floor in (floor for floor in _FLOORS if floor >= prior.floor):
         raised = prior.with_floor(floor)

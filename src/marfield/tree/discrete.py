@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +13,6 @@ from marfield.tree import discrete_sweeps as sweeps
 from marfield.tree.evidence import Evidence
 from marfield.tree.layout import postorder
 from marfield.tree.model import checked_count, checked_indices, whole_number
-
-_Outcome = TypeVar("_Outcome")
 
 _LANES = 256  # Samples in a block,
 _BLOCK_ENTRIES = 2**21  # unless the tree is large.
@@ -196,7 +193,7 @@ class DiscreteTree:
         sweeps.draw_down(self._plan, block, uniform, drawn)
         return drawn.T
 
-    def updated(self, posterior: DiscretePosterior, pseudocount: float = 0.0) -> "DiscreteTree":
+    def updated(self, posterior: DiscretePosterior, pseudocount: float = 0.0) -> DiscreteTree:
         """Return the tree that EM steps to. A row without counts stays as it is."""
         if not 0 <= pseudocount < np.inf:
             raise ValueError(f"pseudocount must not be negative; got {pseudocount}.")
@@ -212,7 +209,7 @@ class DiscreteTree:
         tolerance: float = 1e-6,
         max_iterations: int = 2000,
         workers: int | None = None,
-    ) -> "DiscreteTree":
+    ) -> DiscreteTree:
         """Run EM from this tree, until the log-likelihood moves by under `tolerance` of itself.
 
         `pseudocount` is added to each entry that has any probability to begin with.
@@ -233,17 +230,17 @@ class DiscreteTree:
         sweeps.sum_up(self._plan, block, np.empty(block.shape[1:]), np.ones(total.size), total)
         return total
 
-    def _each_block(
+    def _each_block[Outcome](
         self,
         known: Evidence,
-        sweep: Callable[[slice, Floats, Floats], _Outcome],
+        sweep: Callable[[slice, Floats, Floats], Outcome],
         workers: int | None,
         logs: bool = False,
-    ) -> list[_Outcome]:
+    ) -> list[Outcome]:
         nodes, entries = known.nodes(self.size, self.states), self.size * self.states
         width = int(np.clip(_BLOCK_ENTRIES // entries, 1, _LANES))
 
-        def run(start: int) -> _Outcome:
+        def run(start: int) -> Outcome:
             stop = min(start + width, known.count)
             shape = (self.size, self.states, stop - start)
             return sweep(slice(start, stop), *known.block(nodes, start, shape, logs))

@@ -41,7 +41,7 @@ class Dynamics:
         )
 
     @classmethod
-    def flat(cls, layout: Layout) -> "Dynamics":
+    def flat(cls, layout: Layout) -> Dynamics:
         """No prior at all, so that the information is the whole precision matrix."""
         return cls(layout, Blocks(np.empty(0), np.full(layout.parent.size, -1)), whitened=True)
 

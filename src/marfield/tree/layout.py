@@ -42,7 +42,7 @@ class Blocks(NamedTuple):
     start: Ints
 
     @classmethod
-    def empty(cls, sizes: Ints) -> "Blocks":
+    def empty(cls, sizes: Ints) -> Blocks:
         start = offsets(sizes)
         return cls(np.empty(start[-1]), start[:-1])
 

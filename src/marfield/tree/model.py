@@ -48,7 +48,7 @@ class TreeModel:
         Q: ArrayLike | Sequence[ArrayLike],
         *,
         field: ArrayLike | None = None,
-    ) -> "TreeModel":
+    ) -> TreeModel:
         """Build a model on any tree or forest.
 
         Parameters

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -10,8 +9,6 @@ from marfield._core.arrays import Bools, Floats, Ints
 from marfield._core.jit import kernel
 from marfield._core.threads import batches, blas_threads, run_all, worker_count
 from marfield.tree.layout import Layout
-
-_Outcome = TypeVar("_Outcome")
 
 _TASKS_PER_WORKER = 4
 _LEAST_TASK_COST = 2e6  # Operations. Below this a thread costs more than it saves.
@@ -28,7 +25,7 @@ class Schedule:
     trunk: Bools  # The nodes above the subtrees of the first wave.
     workers: int
 
-    def upward(self, task: Callable[[Ints], _Outcome]) -> list[_Outcome]:
+    def upward[Outcome](self, task: Callable[[Ints], Outcome]) -> list[Outcome]:
         with blas_threads(1):
             return [done for wave in self.waves for done in run_all(task, wave, self.workers)]
 

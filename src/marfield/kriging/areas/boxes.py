@@ -22,10 +22,10 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.low)
 
-    def take(self, index: Ints) -> "Boxes":
+    def take(self, index: Ints) -> Boxes:
         return replace(self, low=self.low[index], high=self.high[index])
 
-    def shifted(self, shift: Floats) -> "Boxes":
+    def shifted(self, shift: Floats) -> Boxes:
         return replace(self, low=self.low + shift, high=self.high + shift)
 
     def bounds(self) -> tuple[Floats, Floats]:

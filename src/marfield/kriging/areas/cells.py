@@ -19,7 +19,7 @@ class Cells:
     geographic: bool
 
     @classmethod
-    def of(cls, grid: Grid) -> "Cells":
+    def of(cls, grid: Grid) -> Cells:
         return cls(tuple(np.sort(grid.axes[axis]) for axis in grid.order), grid.geographic)
 
     @property

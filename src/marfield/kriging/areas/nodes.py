@@ -19,23 +19,23 @@ class Nodes:
     counts: Ints
 
     @classmethod
-    def at_points(cls, points: Floats) -> "Nodes":
+    def at_points(cls, points: Floats) -> Nodes:
         return cls(points, np.ones(len(points)), np.ones(len(points), dtype=np.int64))
 
     @classmethod
-    def of_matrix(cls, points: Floats, matrix: sparse.csr_array) -> "Nodes":
+    def of_matrix(cls, points: Floats, matrix: sparse.csr_array) -> Nodes:
         counts = np.diff(matrix.indptr).astype(np.int64)
         return cls(points.take(matrix.indices, axis=0), matrix.data, counts)
 
     @classmethod
-    def averaging(cls, points: Floats, measure: Floats, owner: Ints, count: int) -> "Nodes":
+    def averaging(cls, points: Floats, measure: Floats, owner: Ints, count: int) -> Nodes:
         """Make each owner's mean, from nodes in any order and what each one stands for."""
         order = np.argsort(owner, kind="stable")
         weights = measure / np.bincount(owner, measure, count)[owner]
         return cls(points.take(order, axis=0), weights[order], np.bincount(owner, minlength=count))
 
     @classmethod
-    def joined(cls, parts: Sequence["Nodes"]) -> "Nodes":
+    def joined(cls, parts: Sequence[Nodes]) -> Nodes:
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -51,7 +51,7 @@ class Nodes:
     def owner(self) -> Ints:
         return np.repeat(np.arange(len(self)), self.counts)
 
-    def take(self, index: Ints) -> "Nodes":
+    def take(self, index: Ints) -> Nodes:
         rows = ranges(offsets(self.counts)[index], self.counts[index])
         return Nodes(self.points.take(rows, axis=0), self.weights[rows], self.counts[index])
 
@@ -80,7 +80,7 @@ class Nodes:
         first = offsets(self.counts)[:-1]
         return np.minimum.reduceat(self.points, first), np.maximum.reduceat(self.points, first)
 
-    def thinned(self, halvings: int) -> "Nodes":
+    def thinned(self, halvings: int) -> Nodes:
         """Merge near nodes, so that each functional has about ``2**halvings`` at most."""
         is_large = self.counts > 1 << halvings
         if not is_large.any():
@@ -89,7 +89,7 @@ class Nodes:
         both = Nodes.joined([self.take(small), self.take(large)._merged(halvings)])
         return both.take(np.argsort(np.append(small, large)))
 
-    def _merged(self, halvings: int) -> "Nodes":
+    def _merged(self, halvings: int) -> Nodes:
         mass, count = np.abs(self.weights), 2 * len(self)
         part = whole = 2 * self.owner + (self.weights < 0)
         for level in range(halvings):

@@ -38,12 +38,12 @@ class Outlines:
     def _owner(self) -> Ints:
         return np.repeat(np.arange(len(self)), self.counts)
 
-    def take(self, index: Ints) -> "Outlines":
+    def take(self, index: Ints) -> Outlines:
         rows = ranges(offsets(self.counts)[index], self.counts[index])
         ends = self.tails[rows], self.heads[rows]
         return Outlines(*ends, self.counts[index], self.kinds[index], self.geographic)
 
-    def shifted(self, shift: Floats) -> "Outlines":
+    def shifted(self, shift: Floats) -> Outlines:
         moved = shift[self._owner]
         return replace(self, tails=self.tails + moved, heads=self.heads + moved)
 
@@ -109,7 +109,7 @@ class Outlines:
             len(self),
         )
 
-    def _divided(self, cells: Cells) -> "Outlines":
+    def _divided(self, cells: Cells) -> Outlines:
         tails, heads, edge = _cut(self.tails, self.heads, cells)
         counts = np.bincount(self._owner[edge], minlength=len(self))
         return replace(self, tails=tails, heads=heads, counts=counts)

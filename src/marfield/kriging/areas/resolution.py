@@ -41,7 +41,7 @@ class Resolution:
     fineness: float  # Steps between nodes, to one between data.
 
     @classmethod
-    def of(cls, problem: Problem, model: FieldModel, tolerance: float) -> "Resolution":
+    def of(cls, problem: Problem, model: FieldModel, tolerance: float) -> Resolution:
         covariance = problem.on_sites(model.covariance, model.trend)
         centres = data_nodes(problem).centres()
         metric = typical_metric(covariance, centres.shape[1])

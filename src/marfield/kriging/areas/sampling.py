@@ -26,7 +26,7 @@ class Sampling:
     order: Ints | None = None  # Puts the fixed and the free ones back in place.
 
     @classmethod
-    def of(cls, areas: Supports, cells: Cells | None = None, least: float = 1.0) -> "Sampling":
+    def of(cls, areas: Supports, cells: Cells | None = None, least: float = 1.0) -> Sampling:
         """An area that covers at least `least` of the `cells` is their mean."""
         if isinstance(areas, Nodes):
             return cls(areas, None)
@@ -45,7 +45,7 @@ class Sampling:
             return cls(nodes, None)
         return cls(nodes, areas.take(free), np.argsort(np.append(fixed, free)))
 
-    def take(self, index: Ints) -> "Sampling":
+    def take(self, index: Ints) -> Sampling:
         stored = index if self.order is None else self.order[index]
         count = 0 if self.fixed is None else len(self.fixed)
         fixed, free = np.flatnonzero(stored < count), np.flatnonzero(stored >= count)

@@ -27,7 +27,7 @@ class Groups:
     points: Floats  # Of all the data.
 
     @classmethod
-    def of_rows(cls, given: Ints, scored: Ints, points: Floats) -> "Groups":
+    def of_rows(cls, given: Ints, scored: Ints, points: Floats) -> Groups:
         """Make a group of each row of two tables of data, in which -1 marks an empty place."""
         table = np.hstack([given, scored])
         return cls(

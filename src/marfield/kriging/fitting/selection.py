@@ -157,7 +157,7 @@ def _best_family(evidence: Evidence, plain: Fit) -> Fit:
             is_lasting = name == "lasting"
             fit = _lasting(evidence, plain) if is_lasting else _first_fit(evidence, name, plain, 1)
             return fit, scores(fit, 1)
-        except (ConvergenceError, np.linalg.LinAlgError):
+        except ConvergenceError, np.linalg.LinAlgError:
             return None  # A family that cannot be fitted to these data is no candidate.
 
     rivals = [(plain, scores(plain, evidence.workers))]

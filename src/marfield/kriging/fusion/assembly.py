@@ -36,7 +36,7 @@ class Piece:
     @classmethod
     def of(
         cls, supports: Supports, rows: Ints, setting: Setting, where: object, name: str
-    ) -> "Piece":
+    ) -> Piece:
         """Leave out what is masked, or lacks a covariate."""
         sampling, is_masked = setting.sampling(supports), not isinstance(where, Functionals)
         nodes, share = sampling.nodes(_FIRST_DIVISIONS), np.ones(rows.size)
@@ -68,7 +68,7 @@ class Assembly:
     targets: Piece
 
     @classmethod
-    def of(cls, sources: Sequence[Source], setting: Setting) -> "Assembly":
+    def of(cls, sources: Sequence[Source], setting: Setting) -> Assembly:
         pieces = []
         for source in sources:
             rows = np.flatnonzero(~np.isnan(source.values))

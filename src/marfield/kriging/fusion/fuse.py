@@ -121,7 +121,7 @@ class Fusion:
         crs: Any,
         workers: int | None,
         **choices: Any,
-    ) -> "Fusion":
+    ) -> Fusion:
         """`choices` are those of `Method`."""
         sources, stated = _named(sources), Claim("the arguments", crs, geographic)
         setting = Setting.of(sources, at, covariates, mask, stated, spacing=spacing, block=block)

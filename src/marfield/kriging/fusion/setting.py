@@ -46,7 +46,7 @@ class Setting:
         mask: Any,
         stated: Claim,
         **where: Any,
-    ) -> "Setting":
+    ) -> Setting:
         """`stated` is what the caller says of all coordinates. `where` is for `targets_of`."""
         extras = _rasters(covariates, mask)
         count = len(extras) - (mask is not None)

@@ -57,7 +57,7 @@ class Source:
         name: str | None = None,
         crs: Any = None,
         geographic: bool | None = None,
-    ) -> "Source":
+    ) -> Source:
         """Values at positions, given as for `krige`: arrays, or a table and its columns' names."""
         named = [noise_variance] if isinstance(noise_variance, str) else []
         crs = frames.crs_of_table(coords, crs, "crs")
@@ -76,7 +76,7 @@ class Source:
         noise_variance: ArrayLike | xr.DataArray | None = None,
         bias: bool = False,
         name: str | None = None,
-    ) -> "Source":
+    ) -> Source:
         """A fine raster, whose cells are the field at their centres, as in `fill`."""
         return cls(*_checked_raster(raster, noise_variance), bias, name)
 
@@ -89,7 +89,7 @@ class Source:
         noise_variance: ArrayLike | xr.DataArray | None = None,
         bias: bool = False,
         name: str | None = None,
-    ) -> "Source":
+    ) -> Source:
         """A coarse raster, whose cells are the field's averages over them.
 
         `factor` is the number of fine cells along a side of a coarse one. It places a plain
@@ -116,7 +116,7 @@ class Source:
         noise_variance: ArrayLike | None = None,
         bias: bool = False,
         name: str | None = None,
-    ) -> "Source":
+    ) -> Source:
         """A value for each of some `Blocks`, `Shapes` or `Functionals`, or for each geometry."""
         where = as_areas(areas)
         if where is None:

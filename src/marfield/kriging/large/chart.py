@@ -28,7 +28,7 @@ class Chart:
     steps: Floats | None = None
 
     @classmethod
-    def of(cls, ground: Ground, sample: Problem, covariance: Covariance) -> "Chart":
+    def of(cls, ground: Ground, sample: Problem, covariance: Covariance) -> Chart:
         """Take the frame in which the sample was fitted, and the covariance's own metric."""
         origin = sample.sites.points[0]
         metric = typical_metric(sample.on_sites(covariance, "none"), origin.size)
@@ -108,7 +108,9 @@ class Chart:
             stride = np.maximum(size / self.steps, 1)
             low = np.floor((start - margin).clip(0) / stride) * stride
             high = np.ceil(np.minimum(stop + margin, shape))
-            rows, columns = map(np.arange, *np.array([low, high, stride], dtype=np.int64))
+            rows, columns = map(
+                np.arange, *np.array([low, high, stride], dtype=np.int64), strict=True
+            )
             inside = np.outer(
                 *((a <= i) & (i < b) for a, i, b in zip(start, (rows, columns), stop, strict=True))
             )

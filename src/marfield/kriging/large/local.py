@@ -100,11 +100,13 @@ class _Area(NamedTuple):
     around: dict[int, Data]
 
     @classmethod
-    def of(cls, plan: Plan, part: int, near: Sequence[int], pieces: Sequence[Piece]) -> "_Area":
-        unpacked = dict(zip(near, map(plan.field.job.ground.unpack, near, pieces), strict=True))
+    def of(cls, plan: Plan, part: int, near: Sequence[int], pieces: Sequence[Piece]) -> _Area:
+        unpacked = dict(
+            zip(near, map(plan.field.job.ground.unpack, near, pieces, strict=True), strict=True)
+        )
         return cls(plan, part, unpacked[part][1], {i: data for i, (data, _) in unpacked.items()})
 
-    def posed(self, targets: Places) -> "_Posed":
+    def posed(self, targets: Places) -> _Posed:
         plan, part, field, chart = self.plan, self.part, self.plan.field, self.plan.field.chart
         places = np.concatenate([self.around[part].places, targets, chart.filler(part)])
         data, spacing, datum_side = _informing(

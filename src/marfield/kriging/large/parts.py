@@ -27,11 +27,11 @@ class Data(NamedTuple):
     noise: Floats  # Zero, unless each datum has its own.
     rows: Ints  # What to call each datum in a message.
 
-    def take(self, chosen: NDArray[Any]) -> "Data":
+    def take(self, chosen: NDArray[Any]) -> Data:
         return Data(*(column[chosen] for column in self))
 
     @classmethod
-    def joined(cls, several: Iterable["Data"]) -> "Data":
+    def joined(cls, several: Iterable[Data]) -> Data:
         return cls(*map(np.concatenate, zip(*several, strict=True)))
 
 
@@ -44,7 +44,7 @@ class Cells:
     side: tuple[int, ...]
 
     @classmethod
-    def of(cls, grid: Grid, level: Grid) -> "Cells":
+    def of(cls, grid: Grid, level: Grid) -> Cells:
         is_cut = len(grid.shape) == len(level.shape) == 2 and math.prod(grid.shape) > LARGEST_WHOLE
         return cls(grid, level, (PART_SIDE, PART_SIDE) if is_cut else grid.shape)
 
@@ -63,7 +63,7 @@ class Cells:
     def window(self, part: int) -> tuple[slice, ...]:
         corner = np.multiply(np.unravel_index(part, self.counts), self.side)
         end = np.minimum(corner + self.side, self.grid.shape)
-        return tuple(map(slice, corner.tolist(), end.tolist()))
+        return tuple(map(slice, corner.tolist(), end.tolist(), strict=True))
 
     def shape_of(self, part: int) -> tuple[int, ...]:
         return tuple(cut.stop - cut.start for cut in self.window(part))

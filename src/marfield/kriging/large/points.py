@@ -24,7 +24,7 @@ class SplitPoints:
     parts: list[Ints]
 
     @classmethod
-    def of(cls, data: PointData, noise: Floats | None, targets: Floats) -> "SplitPoints":
+    def of(cls, data: PointData, noise: Floats | None, targets: Floats) -> SplitPoints:
         """Every row of the data must have a value."""
         count, origin = len(data.points), data.points[0]
         # Single precision is enough to draw borders, at half the memory.

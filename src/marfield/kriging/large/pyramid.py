@@ -76,7 +76,7 @@ class Pyramid:
     unsent: dict[int, float]  # As in each part's `Summit`.
 
     @classmethod
-    def of(cls, chart: Chart, summits: dict[int, Summit]) -> "Pyramid":
+    def of(cls, chart: Chart, summits: dict[int, Summit]) -> Pyramid:
         data = Data.joined(each.data for each in summits.values())
         spacing = np.concatenate([each.spacing for each in summits.values()])
         sizes = np.array([each.spacing.size for each in summits.values()])

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import dask.threaded
@@ -14,10 +14,8 @@ from dask.task_spec import DataNode, Task, TaskRef
 
 from marfield._core.threads import worker_count
 
-_Outcome = TypeVar("_Outcome")
-
 # Work in rounds: it yields independent tasks, and is sent their results.
-Rounds = Generator[list[Task], list[Any], _Outcome]
+type Rounds[Outcome] = Generator[list[Task], list[Any], Outcome]
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Task:
@@ -74,9 +72,9 @@ class Runner:
         threaded = {"scheduler": "threads", "num_workers": self.threads}
         return dask.config.set(threaded if self.threads else {})
 
-    def run_together(self, works: Sequence[Rounds[_Outcome]]) -> list[_Outcome]:
+    def run_together[Outcome](self, works: Sequence[Rounds[Outcome]]) -> list[Outcome]:
         """Take several works through their rounds in step, so that all their tasks run at once."""
-        outcomes: dict[int, _Outcome] = {}
+        outcomes: dict[int, Outcome] = {}
         replies: dict[int, Any] = dict.fromkeys(range(len(works)))
         while replies:
             asked = {}

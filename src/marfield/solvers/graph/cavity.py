@@ -48,13 +48,13 @@ class _Region:
 
     start: int
     stop: int
-    parent: "_Region | None" = None
-    children: list["_Region"] = field(default_factory=list)
+    parent: _Region | None = None
+    children: list[_Region] = field(default_factory=list)
     cavity: _Rim = _NOTHING
     blanket: _Rim = _NOTHING
     covariance: Floats = field(default_factory=lambda: np.empty(0))  # With itself and its blanket.
 
-    def sibling(self) -> "_Region":
+    def sibling(self) -> _Region:
         assert self.parent is not None
         return next(child for child in self.parent.children if child is not self)
 

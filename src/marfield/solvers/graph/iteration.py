@@ -77,11 +77,11 @@ class Method:
     def steps(self, columns: Floats, x: Floats) -> Steps:
         return conjugate_gradients(self.system, self.precondition, columns, x, self.stopping)
 
-    def variances(self, probe: Callable[["Method"], Variances]) -> Variances:
+    def variances(self, probe: Callable[[Method], Variances]) -> Variances:
         """Return the scaled model's variances. A method that has none leaves them to `probe`."""
         return probe(self.for_many_columns())
 
-    def for_many_columns(self) -> "Method":
+    def for_many_columns(self) -> Method:
         return self
 
     def solve(self, columns: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:

@@ -184,9 +184,7 @@ def low_rank_variances(
     if isinstance(solver, str):
         _check_request(model, solver, {})
     elif not callable(getattr(solver, "solve", solver)):
-        raise TypeError(
-            f"solver must be a name or a function, or have solve(); got {solver!r}."
-        )
+        raise TypeError(f"solver must be a name or a function, or have solve(); got {solver!r}.")
     if model.constraints is not None:
         raise ValueError("Low-rank variances do not take constraints. The exact methods do.")
     if isinstance(solver, str):

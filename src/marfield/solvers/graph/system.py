@@ -27,7 +27,7 @@ class System:
     workers: int = 1
 
     @classmethod
-    def of(cls, model: GraphModel, workers: int | None = 1) -> "System":
+    def of(cls, model: GraphModel, workers: int | None = 1) -> System:
         diagonal, row, column = model.J.diagonal(), entry_rows(model.J), model.J.indices
         check_diagonal(model, diagonal)
         scale = diagonal**-0.5
@@ -95,7 +95,7 @@ class System:
             squares = np.add.reduceat(squares, self.model.node_start[:-1])
         return np.asarray(np.sqrt(squares))
 
-    def restricted(self, nodes: Ints) -> "System":
+    def restricted(self, nodes: Ints) -> System:
         """Return the model of some nodes, in rising order, given that the others are zero."""
         kept = self.variables(nodes)
         start = np.searchsorted(kept, np.append(self.model.node_start[nodes], self.model.size))
