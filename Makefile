@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-JOBS ?= kriging fusion large graphs realization tree_models learning
+JOBS ?= kriging commands analysis fusion large graphs realization tree_models learning machine
 
 .PHONY: demo test lint docs installs benchmarks
 
@@ -8,9 +8,10 @@ demo: .venv/installed-base
 	$(BIN)/marfield demo --plot demo.png
 
 # Numba's cache misses changes to a callee in another file, so tests compile afresh.
+# Each core runs a test, so more BLAS threads would only spin.
 test: .venv/installed-test
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_CACHE_DIR=$$cache $(BIN)/python -m pytest -n auto
+	NUMBA_CACHE_DIR=$$cache OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

@@ -7,13 +7,12 @@ python benchmarks/analysis.py stack 10x50x50 20x100x100
 python benchmarks/analysis.py stations 12x365 100x365
 """
 
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import measure, report
+from harness import measure, report, run_parts
 from scipy import fft, ndimage
 
 import marfield as mf
@@ -58,17 +57,17 @@ def tools(estimate, names):
             report(name, run, note=f"{run.seconds / solve.seconds:.2f} solves {found}")
 
 
-def raster(side, *names):
-    shape = (int(side),) * 2
+def raster(side=500, *names):
+    shape = (side, side)
     values = np.where(clouds(shape, 0), np.nan, noisy(rough_field(shape, (20, 20))))
     given = {"covariance": mf.Matern(length=20), "noise_variance": NOISE}
     mf.fill(values[:80, :80], **given)
     tools(lambda change, **options: mf.fill(change(values), **given, **options), names)
 
 
-def points(count, *names):
-    side = 2 * int(np.sqrt(int(count)))
-    cells = np.random.default_rng(0).permutation(side**2)[: 2 * int(count)]
+def points(count=100_000, *names):
+    side = 2 * int(np.sqrt(count))
+    cells = np.random.default_rng(0).permutation(side**2)[: 2 * count]
     places = np.column_stack(np.unravel_index(cells, (side, side)))
     coords, at = np.split(places + np.random.default_rng(2).uniform(-0.01, 0.01, places.shape), 2)
     values = noisy(rough_field((side, side), (40, 40))).ravel()[cells[: len(coords)]]
@@ -105,7 +104,7 @@ def _given_then_fitted(size, estimate, truth):
 
 
 def stack(*sizes):
-    for size in sizes:
+    for size in sizes or ["10x50x50"]:
         steps, *shape = map(int, size.split("x"))
         truth = noisy(rough_field((steps + 12, *(n + 40 for n in shape)), (3, 10, 10)))
         truth = truth[:steps, : shape[0], : shape[1]]
@@ -115,7 +114,7 @@ def stack(*sizes):
 
 
 def stations(*sizes):
-    for size in sizes:
+    for size in sizes or ["12x365"]:
         count, days = map(int, size.split("x"))
         rng, side = np.random.default_rng(0), 4 * int(np.sqrt(count))
         places = np.column_stack(np.unravel_index(rng.permutation(side**2)[:count], (side, side)))
@@ -131,6 +130,4 @@ def stations(*sizes):
 
 
 if __name__ == "__main__":
-    jobs = {job.__name__: job for job in (raster, points, terrain, stack, stations)}
-    name, *arguments = sys.argv[1:] or ["raster", "300"]
-    jobs[name](*arguments)
+    run_parts([raster, points, terrain, stack, stations])

@@ -1,24 +1,21 @@
 """Fusion and area averages: their time beside that of the same job without areas.
 
-python benchmarks/fusion.py satellite DATA/heaton/satellite.nc
-python benchmarks/fusion.py large [--side 1000] [--job NAME]
+python benchmarks/fusion.py satellite
+python benchmarks/fusion.py large [SIDE [JOB ...]]    # a multiple of 50
 """
-
-import argparse
 
 import numpy as np
 import shapely
 import xarray as xr
-from harness import measure, report
+from harness import DATA, measure, report, run_parts
 
 import marfield as mf
 
 FACTOR = 25
-JOBS = ("coarse", "gauges", "downscale", "districts")
 
 
-def satellite(path):
-    scene = xr.load_dataset(path)
+def satellite():
+    scene = xr.load_dataset(DATA / "heaton/satellite.nc")
     coarse = scene.truth.coarsen(dict.fromkeys(scene.truth.dims, FACTOR)).mean()
     sources = [mf.Source.raster(scene.observed), mf.Source.cell_averages(coarse)]
     hidden = scene.truth.where(scene.observed.isnull())
@@ -35,7 +32,7 @@ def simulated(side, length, rng):
     return np.fft.irfft2(np.sqrt(spectrum) * white)[:side, :side]
 
 
-def large(side, jobs, show=report):
+def large(side=500, *jobs, show=report):
     rng = np.random.default_rng(0)
     field, height, cloud = (simulated(side, length, rng) for length in (40, 10, 15))
     gappy = np.where(cloud > 0.5, np.nan, field + 0.1 * rng.standard_normal(field.shape))
@@ -57,7 +54,7 @@ def large(side, jobs, show=report):
         "downscale": lambda: mf.fuse(averaged(field + height, 10), covariates=height),
         "districts": lambda: mf.fuse(fine, districts),
     }
-    for job in jobs:
+    for job in jobs or work:
         run, note = measure(work[job], repeats=1), ""
         if job != "districts":
             truth = field + height if job == "downscale" else np.where(cloud > 0.5, field, np.nan)
@@ -66,14 +63,5 @@ def large(side, jobs, show=report):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["satellite", "large"])
-    parser.add_argument("path", nargs="?")
-    parser.add_argument("--side", type=int, default=1000, help="a multiple of 50")
-    parser.add_argument("--job", action="append", choices=JOBS)
-    given = parser.parse_args()
-    large(100, ["coarse", "gauges"], show=lambda *_, **__: None)  # Loads the kernels.
-    if given.what == "satellite":
-        satellite(given.path)
-    else:
-        large(given.side, given.job or JOBS)
+    large(100, "coarse", "gauges", show=lambda *_, **__: None)  # Loads the kernels.
+    run_parts([satellite, large])

@@ -6,14 +6,13 @@ python benchmarks/graphs.py [small] [grid] [general] [sweeps] [variances] [pyram
 BLAS, such as Debian's libopenblas0-pthread.
 """
 
-import sys
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from harness import measure, report
+from harness import measure, report, run_parts
+from peers import splu
 from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
 from scipy.spatial import Delaunay, KDTree
 
 import marfield as mf
@@ -42,15 +41,11 @@ def errors(ours, solve, h):
     return f"mean {mean_error:.0e}, variance {np.abs(variance[nodes] / theirs - 1).max():.0e}"
 
 
-def factor(J):
-    return splu(J, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})
-
-
 def small():
     """The peers do the whole job here, as they can at these sizes."""
 
     def by_splu(J, h):
-        lu = factor(J.tocsc())
+        lu = splu(J.tocsc())
         return lu.solve(h), lu.solve(np.eye(h.size)).diagonal(), np.log(lu.U.diagonal()).sum()
 
     def densely(J, h):
@@ -79,7 +74,7 @@ def grid():
         model = observed(prior, 0.1, rng)
         work = partial(everything, model.J, model.h, model.shape)
         runs = []
-        for side in work, partial(factor, model.J.tocsc()):
+        for side in work, partial(splu, model.J.tocsc()):
             side()  # A virtual machine is slow to hand out memory for the first time.
             runs.append(measure(side, 50))
         ours, peer = runs
@@ -181,6 +176,4 @@ def pyramid():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (small, grid, general, sweeps, variances, pyramid)}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    run_parts([small, grid, general, sweeps, variances, pyramid])

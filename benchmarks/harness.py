@@ -1,14 +1,20 @@
 """What the benchmarks share: timing, peak memory, and one way to print a comparison."""
 
+import multiprocessing
+import os
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+DATA = Path(os.environ.get("MARFIELD_DATA", "../shared/data")).resolve()
+MARFIELD = Path(sys.executable).with_name("marfield")
 _ENOUGH = 3.0  # Seconds. Work is repeated until it has run this long, or `repeats` times.
 
 
@@ -17,6 +23,7 @@ class Run:
     seconds: float  # The best of the repeats.
     gigabytes: float  # The peak, over this process and its children, above the start.
     value: Any
+    finished: bool = True
 
 
 def _resident() -> int:
@@ -53,6 +60,15 @@ def measure(work: Callable[[], Any], repeats: int = 5) -> Run:
     return Run(min(times), (peak[0] - before) / 1e9, value)
 
 
+def limited(work: Callable[[], Any], seconds: float) -> Run:
+    """Time `work` once, in a process of its own, and give up on it after so many seconds."""
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        try:
+            return pool.apply_async(measure, (work, 1)).get(seconds)
+        except multiprocessing.TimeoutError:
+            return Run(seconds, float("nan"), None, finished=False)
+
+
 def command(arguments: Sequence[object], repeats: int = 5) -> Run:
     """Time a whole command, from start-up to exit."""
     words = [str(argument) for argument in arguments]
@@ -66,5 +82,20 @@ def report(
     row = f"{job:<46}{ours.seconds:9.4f} s{ours.gigabytes:6.2f} GB"
     if peer is not None:
         row += f" | {peer_name:<13}{peer.seconds:9.4f} s{peer.gigabytes:6.2f} GB"
-        row += f" |{peer.seconds / ours.seconds:7.2f}x"
+        row += f" |{peer.seconds / ours.seconds:7.2f}x" + " or more" * (not peer.finished)
     print(f"{row} | {note}" if note else row, flush=True)
+
+
+def run_parts(usual: Sequence[Callable[..., None]], others: Sequence[Callable[..., None]] = ()):
+    """Run the parts named on the command line, each with the words after it, or the usual ones."""
+    parts = {part.__name__.replace("_", "-"): part for part in (*usual, *others)}
+    calls: list[list[Any]] = []
+    for word in sys.argv[1:]:
+        if word in parts:
+            calls.append([parts[word]])
+        elif calls:
+            calls[-1].append(int(word) if word.isdigit() else word)
+        else:
+            sys.exit(f"There is no part {word!r}. The parts are: {', '.join(parts)}.")
+    for part, *arguments in calls or [[part] for part in usual]:
+        part(*arguments)

@@ -1,12 +1,10 @@
 """Time filling and kriging beside the fastest peers.
 
-python benchmarks/kriging.py [JOB ...]
+python benchmarks/kriging.py [PART ...]
 
 The real data sets are found through MARFIELD_DATA.
 """
 
-import os
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -15,13 +13,11 @@ import numpy as np
 import pandas as pd
 import peers
 import xarray as xr
-from harness import command, measure, report
+from harness import DATA, MARFIELD, command, limited, measure, report, run_parts
 from scipy import fft, ndimage
 
 import marfield as mf
 
-DATA = Path(os.environ.get("MARFIELD_DATA", "../shared/data"))
-MARFIELD = Path(sys.executable).with_name("marfield")
 HEATON = {"covariance": mf.Matern(variance=16.40771, length=143.77), "noise_variance": 0.05}
 TIGHT = 0.005  # The tolerance of the reference, where dense algebra is out of reach.
 
@@ -50,11 +46,6 @@ def survey(count, targets, covariance, noise, seed=0):
     return points[:count], values[:count], points[count:], values[count:]
 
 
-def as_points(raster):
-    gaps = np.isnan(raster)
-    return np.argwhere(~gaps).astype(float), raster[~gaps], np.argwhere(gaps).astype(float)
-
-
 def error(mean, reference, where=slice(None)):
     apart = (mean - reference.mean[where]) / reference.std[where]
     return float(np.sqrt(np.mean(apart**2)))
@@ -70,11 +61,11 @@ def scores(truth, *predictions):
 
 def given_raster(name, raster, model, with_reference=True):
     ours = measure(partial(mf.fill, raster, **model))
-    (points, values, targets), gaps = as_points(raster), np.isnan(raster)
+    (points, values, targets), gaps = peers.as_points(raster), np.isnan(raster)
     level = ours.value.coefficients[0]
-    peer = measure(partial(peers.gpboost, points, values - level, targets, *model.values()), 1)
+    peer = limited(partial(peers.gpboost, points, values - level, targets, *model.values()), 300)
     note = ""
-    if with_reference:
+    if with_reference and peer.finished:
         exact = mf.fill(raster, tolerance=TIGHT, **model)
         errors = [error(m, exact, gaps) for m in (ours.value.mean[gaps], peer.value[0] + level)]
         note = "error {:.3f} / {:.3f}".format(*errors)
@@ -95,7 +86,9 @@ def fitted_raster():
     satellite = scene("satellite")
     gaps = satellite.observed.isnull().to_numpy()
     ours = measure(partial(mf.fill, satellite.observed))
-    peer = measure(partial(peers.gpboost, *as_points(satellite.observed.to_numpy()), linear=True))
+    peer = measure(
+        partial(peers.gpboost, *peers.as_points(satellite.observed.to_numpy()), linear=True)
+    )
     found = ours.value.mean.to_numpy()[gaps], ours.value.predictive_std.to_numpy()[gaps]
     note = scores(satellite.truth.to_numpy()[gaps], found, peer.value)
     report("Raster, fitted, satellite", ours, "GPBoost", peer, note)
@@ -117,6 +110,16 @@ def points():
         exact = mf.krige(*given, trend="none", tolerance=TIGHT, **model)
         note = f"error {error(ours.value.mean, exact):.3f} / {error(peer.value[0], exact):.3f}"
         report(f"100,000 points, given, Matérn {smoothness}", ours, "GPBoost", peer, note)
+
+
+def dense_grid():
+    model = {"covariance": mf.Matern(length=0.1), "noise_variance": 0.01}
+    where, values, *_ = survey(20_000, 0, *model.values())
+    x = np.linspace(0, 1, 700)
+    targets = np.stack(np.meshgrid(x, x, indexing="ij"), axis=-1).reshape(-1, 2)
+    ours = measure(partial(mf.krige, where, values, mf.Grid((x, x)), trend="none", **model))
+    peer = limited(partial(peers.gpboost, where, values, targets, *model.values()), 300)
+    report("20,000 points onto 700 x 700, given", ours, "GPBoost", peer)
 
 
 def error_against_time():
@@ -258,36 +261,9 @@ def growth():
     report("100,000 data and as many targets", runs[0], "a million", runs[1])
 
 
-def start_up():
-    report("marfield --help", command([MARFIELD, "--help"]))
-    with tempfile.TemporaryDirectory() as folder:
-        data, grid, out = (
-            DATA / "points/meuse.csv",
-            DATA / "points/meuse_grid.csv",
-            f"{folder}/o.csv",
-        )
-        ours = command([MARFIELD, "krige", data, "--value", "zinc", "--at", grid, "-o", out], 3)
-        peer = command([sys.executable, "-c", peers.PYKRIGE_ON_MEUSE, data, grid, out], 3)
-    report("marfield krige on meuse", ours, "PyKrige", peer)
-
-
-def first_run():
-    with tempfile.TemporaryDirectory() as folder:
-        words = [MARFIELD, "fill", DATA / "heaton/satellite.nc", "--variable", "observed"]
-        cold = ["env", f"NUMBA_CACHE_DIR={folder}", *words, "-o", f"{folder}/filled.nc"]
-        report("marfield fill, compiling", command(cold, 1))
-
-
-JOBS = {
-    job.__name__: job
-    for job in (
-        *(raster, large_raster, fitted_raster, points, fitted_points, surveys, small, small_fitted),
-        *(series, samples, threads, growth, start_up, first_run, error_against_time),
-    )
-}
-
 if __name__ == "__main__":
     mf.fill(cloudy(120, *HEATON.values()))  # Compile, or load what was compiled.
     mf.krige(*survey(30_000, 100, mf.Matern(), 0.1)[:3])
-    for name in sys.argv[1:] or JOBS:
-        JOBS[name]()
+    rasters = raster, large_raster, fitted_raster
+    tables = points, dense_grid, fitted_points, surveys, small, small_fitted, series, samples
+    run_parts((*rasters, *tables, threads, growth), [error_against_time])

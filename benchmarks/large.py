@@ -7,19 +7,17 @@ python benchmarks/large.py points 10000000
 """
 
 import resource
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import rasterio
-from harness import command, report
+from harness import MARFIELD, command, report, run_parts
 from scipy import fft, ndimage, sparse
 from scipy.spatial import KDTree
 
 LENGTH, NOISE = 100.0, 0.01
 MODEL = ["--covariance", f"Matern(length={LENGTH}, smoothness=0.5)", "--noise-variance", NOISE]
-MARFIELD = [sys.executable, "-c", "from marfield.cli import main; main()"]
 
 
 def periodic_field(side, length, rng):
@@ -40,9 +38,9 @@ def scene(side, hole=0):
     return values
 
 
-def saved_scene(side, folder):
+def saved_scene(side):
     """Write it in compressed strips, as GDAL does unless it is told otherwise."""
-    path, grid = folder / f"scene{side}.tif", rasterio.Affine(1, 0, 0, 0, -1, side)
+    path, grid = FOLDER / f"scene{side}.tif", rasterio.Affine(1, 0, 0, 0, -1, side)
     profile = {"count": 1, "dtype": "float32", "nodata": np.nan, "compress": "deflate"}
     with rasterio.open(path, "w", "GTiff", side, side, transform=grid, **profile) as image:
         image.write(scene(side), 1)
@@ -56,32 +54,32 @@ def child_seconds():
 
 def timed(job, count, arguments):
     before = child_seconds()
-    run = command([*MARFIELD, *arguments], repeats=1)
+    run = command([MARFIELD, *arguments], repeats=1)
     cpu, micro = child_seconds() - before, 1e6 / count
     note = f"{run.seconds * micro:.1f} us each; CPU {cpu:.0f} s, {cpu * micro:.1f} us each"
     report(job, run, note=note)
     return run
 
 
-def scaling(folder, *sides):
-    for side in sides:
-        source = saved_scene(side, folder)
-        arguments = ["fill", source, "-o", folder / "out.tif", "--memory", "2GB", *MODEL]
+def scaling(*sides):
+    for side in sides or (1024, 4096):
+        source = saved_scene(side)
+        arguments = ["fill", source, "-o", FOLDER / "out.tif", "--memory", "2GB", *MODEL]
         timed(f"{side} x {side} cells, --memory 2GB", side**2, arguments)
 
 
-def processes(folder, side):
+def processes(side=2048):
     """Time the command on a cluster of one and of two single-threaded worker processes."""
     from distributed import LocalCluster
 
-    source, runs = saved_scene(side, folder), []
+    source, runs = saved_scene(side), []
     for count in (1, 2):
         settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
         with LocalCluster(n_workers=count, threads_per_worker=1, **settings) as cluster:
-            options = ["-o", folder / "out.tif", "--scheduler", cluster.scheduler_address, *MODEL]
+            options = ["-o", FOLDER / "out.tif", "--scheduler", cluster.scheduler_address, *MODEL]
             with cluster.get_client() as client:
                 client.run(warm_up)
-            runs.append(command([*MARFIELD, "fill", source, *options], repeats=1))
+            runs.append(command([MARFIELD, "fill", source, *options], repeats=1))
     report(f"{side} x {side} cells, two workers", runs[1], "one worker", runs[0])
 
 
@@ -93,7 +91,7 @@ def warm_up():
     mf.fill(scene(80), covariance=mf.Matern(length=LENGTH), noise_variance=NOISE, workers=1)
 
 
-def accuracy(folder, side):
+def accuracy(side=2048):
     """Compare with conjugate gradients, whose products by FFT are exact."""
     import dask.array as da
 
@@ -179,7 +177,7 @@ def whitener(points, count=14):
     return sparse.vstack(blocks, format="csr")
 
 
-def points(folder, count):
+def points(count=10_000_000):
     """Krige a CSV file of scattered points onto a grid of a million cells."""
     import pandas as pd
 
@@ -187,12 +185,13 @@ def points(folder, count):
     x, y = rng.uniform(0, side - 1, (2, count))
     values = ndimage.map_coordinates(periodic_field(side, LENGTH, rng), [y, x], order=1)
     table = pd.DataFrame({"x": x, "y": y, "value": values + NOISE**0.5 * rng.normal(size=count)})
-    table.to_csv(folder / "points.csv", index=False, float_format="%.4f")
+    table.to_csv(FOLDER / "points.csv", index=False, float_format="%.4f")
     del table, x, y, values
-    options = ["-o", folder / "out.tif", "--spacing", 4, "--memory", "3GB", *MODEL]
-    timed(f"{count:,} rows, --memory 3GB", count, ["krige", folder / "points.csv", *options])
+    options = ["-o", FOLDER / "out.tif", "--spacing", 4, "--memory", "3GB", *MODEL]
+    timed(f"{count:,} rows, --memory 3GB", count, ["krige", FOLDER / "points.csv", *options])
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        globals()[sys.argv[1]](Path(scratch), *map(int, sys.argv[2:]))
+        FOLDER = Path(scratch)
+        run_parts([scaling, processes], [accuracy, points])

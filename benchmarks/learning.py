@@ -8,29 +8,26 @@ MARFIELD_DATA names the folder with the stocks and the newsgroups. Every side ma
 
 import contextlib
 import io
-import os
-import sys
 import warnings
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from harness import measure, report
+from harness import DATA, measure, report, run_parts
 from scipy.stats import multivariate_normal
 
 import marfield as mf
 from marfield.gallery.latent_tree import random_tree, splits
 
-DATA = Path(os.environ.get("MARFIELD_DATA", "data")) / "learning"
+TABLES = DATA / "learning"
 
 
 def stocks() -> pd.DataFrame:
-    return pd.read_csv(DATA / "sp100_returns.csv").drop(columns="SP100")
+    return pd.read_csv(TABLES / "sp100_returns.csv").drop(columns="SP100")
 
 
 def newsgroups() -> pd.DataFrame:
-    return pd.read_csv(DATA / "newsgroups_w100.csv.gz").drop(columns="newsgroup")
+    return pd.read_csv(TABLES / "newsgroups_w100.csv.gz").drop(columns="newsgroup")
 
 
 def generated(size: int, factors: int) -> np.ndarray:
@@ -133,7 +130,7 @@ def held_out() -> None:
         "Latent tree, CLGrouping": mf.learn.latent_tree,
         "Latent tree, recursive grouping": partial(mf.learn.latent_tree, method="recursive"),
     }
-    sectors = pd.read_csv(DATA / "sp100_companies.csv", index_col=0)[["division", "industry"]]
+    sectors = pd.read_csv(TABLES / "sp100_companies.csv", index_col=0)[["division", "industry"]]
     gaussian = trees | {
         "Graphical lasso": mf.learn.graphical_lasso,
         "Sparse plus low-rank": mf.learn.sparse_low_rank,
@@ -186,8 +183,4 @@ def baselines(title: str):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    jobs = {
-        job.__name__.replace("_", "-"): job for job in (trees, latent, lasso, low_rank, held_out)
-    }
-    for name in sys.argv[1:] or list(jobs)[:-1]:
-        jobs[name]()
+    run_parts([trees, latent, lasso, low_rank], [held_out])

@@ -1,8 +1,12 @@
-"""Kriging by other programs. Each returns a mean and the deviation of a new measurement."""
+"""The peers. Each one that kriges returns a mean and the deviation of a new measurement."""
 
 import numpy as np
 
-import marfield as mf
+
+def as_points(raster):
+    """Return the cells with data, their values, and the gaps."""
+    gaps = np.isnan(raster)
+    return np.argwhere(~gaps).astype(float), raster[~gaps], np.argwhere(gaps).astype(float)
 
 
 def gpboost(points, values, targets, covariance=None, noise=None, neighbours=20, linear=False):
@@ -31,7 +35,7 @@ def gpboost(points, values, targets, covariance=None, noise=None, neighbours=20,
     return found["mu"], np.sqrt(found["var"])
 
 
-def pykrige(points, values, x, y, covariance: mf.Matern, noise):
+def pykrige(points, values, x, y, covariance, noise):
     from pykrige import OrdinaryKriging
 
     parameters = {"psill": covariance.variance, "range": 3 * covariance.length, "nugget": noise}
@@ -40,7 +44,7 @@ def pykrige(points, values, x, y, covariance: mf.Matern, noise):
     return mean.T, np.sqrt(variance).T
 
 
-def gstools_model(points, values, covariance: mf.Matern, noise):
+def gstools_model(points, values, covariance, noise):
     import gstools as gs
 
     model = gs.Exponential(
@@ -49,7 +53,7 @@ def gstools_model(points, values, covariance: mf.Matern, noise):
     return gs.krige.Ordinary(model, points.T, values)
 
 
-def gstools(points, values, x, y, covariance: mf.Matern, noise):
+def gstools(points, values, x, y, covariance, noise):
     mean, variance = gstools_model(points, values, covariance, noise).structured([x, y])
     return mean, np.sqrt(variance)
 
@@ -62,7 +66,7 @@ def scikit_learn(points, values, targets):
     return model.predict(targets, return_std=True)
 
 
-def celerite(times, values, covariance: mf.Matern, noise):
+def celerite(times, values, covariance, noise):
     """Return the log-likelihood and the means. Its variances take quadratic time."""
     import celerite2
 
@@ -71,13 +75,7 @@ def celerite(times, values, covariance: mf.Matern, noise):
     return model.log_likelihood(values), model.predict(values)
 
 
-PYKRIGE_ON_MEUSE = """
-import sys
-import pandas as pd
-from pykrige import OrdinaryKriging
-data, grid = pd.read_csv(sys.argv[1]), pd.read_csv(sys.argv[2])
-model = OrdinaryKriging(data.x, data.y, data.zinc, variogram_model="exponential")
-grid["mean"], variance = model.execute("points", grid.x.astype(float), grid.y.astype(float))
-grid["std"] = variance**0.5
-grid.to_csv(sys.argv[3], index=False)
-"""
+def splu(J):
+    from scipy.sparse import linalg
+
+    return linalg.splu(J, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options={"SymmetricMode": True})

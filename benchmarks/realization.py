@@ -3,11 +3,10 @@
 python benchmarks/realization.py [matrix] [line]
 """
 
-import sys
 from functools import partial
 
 import numpy as np
-from harness import measure, report
+from harness import measure, report, run_parts
 from scipy import linalg
 
 import marfield as mf
@@ -74,6 +73,4 @@ def line() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"matrix": matrix, "line": line}
-    for part in sys.argv[1:] or parts:
-        parts[part]()
+    run_parts([matrix, line])

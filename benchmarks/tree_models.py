@@ -6,12 +6,11 @@ By default the parts that measure time: scaling, fractal, discrete, flow and den
 measure accuracy are psnr, texture, groundwater and hurst.
 """
 
-import sys
 import warnings
 from functools import partial
 
 import numpy as np
-from harness import measure, report
+from harness import measure, report, run_parts
 from scipy import ndimage, sparse
 
 import marfield as mf
@@ -289,7 +288,4 @@ def hurst() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", FutureWarning)
-    timed, scored = (scaling, fractal, discrete, flow, denoise), (psnr, texture, groundwater, hurst)
-    by_name = {part.__name__: part for part in (*timed, *scored)}
-    for part in [by_name[name] for name in sys.argv[1:]] or timed:
-        part()
+    run_parts([scaling, fractal, discrete, flow, denoise], [psnr, texture, groundwater, hurst])

@@ -164,7 +164,7 @@ def test_esri_output_keeps_a_real_minus_9999_and_takes_a_file_a_layer(tmp_path):
         ("a.asc", HEADER + "1 2 3\n4 x5 6\n", "grid row 2, column 2: 'x5' is not a number"),
         ("a.asc", HEADER + "1 2 3\n4 5\n", "has 5 cells, but its header promises 2 rows of 3"),
         ("a.asc", HEADER + "1 2 3 0\n4 5 6 0\n", "has 8 cells"),
-        ("a.asc", HEADER.replace("s 3", "s 900000").replace("s 2", "s 900000") + "1", "too large"),
+        ("a.asc", HEADER.replace("s 3", "s 900000").replace("s 2", "s 900000") + "1", "Too large"),
         ("a.asc", HEADER + "1 2\n3 4\n5 6\n", "ncols and nrows swapped"),
         ("a.asc", HEADER.replace("10", "1O") + "1 2 3 4 5 6", "xllcorner: '1o' is not a number"),
         ("a.asc", HEADER.replace("size 2", "size -2") + "1 2 3 4 5 6", "cellsize cannot be -2"),

@@ -62,7 +62,7 @@ def test_meuse_blocks(data):
     assert_allclose(result.std**2, variance, atol=6e-3)
     assert_allclose(result.predictive_std, result.std)
 
-    nodes = [181170, 333250, *np.mgrid[-15:16:10, -15:16:10].reshape(2, -1).T]
+    nodes = np.array([181170, 333250]) + np.mgrid[-15:16:10, -15:16:10].reshape(2, -1).T
     result = mf.krige(table, "zinc", mf.Functionals(nodes, np.full(16, 1 / 16)), **model)
     assert_allclose([result.mean[0], result.std[0] ** 2], [270.0378, 19559.23], rtol=3e-7)
 

@@ -16,6 +16,8 @@ def small_tiles(monkeypatch):
     def tiled(design, prior, tolerance, workers, **_):
         metric = typical_metric(prior.covariance, design.sites.points.shape[1])
         geometry = Geometry.of(design.sites, metric)
+        if design.wanted.sum() > 3 * design.observed.size:
+            geometry = geometry.with_passive(design.observed, 1)
         thickness = thinnest(design, geometry, prior, tolerance, False, 1)
         size = len(design.sites) // 9 + 1
         return TiledSolver(design, geometry, prior, thickness, size, tolerance, False, 1, None)
@@ -58,6 +60,17 @@ def test_points(layout, smoothness, noise):
     result = mf.krige(points, values, targets, covariance=covariance, noise_variance=noise)
 
     oracle.assert_promise(result, oracle.krige(kernel, points, values, targets, noise))
+
+
+def test_a_fine_grid_of_targets():
+    rng, kernel = np.random.default_rng(2), oracle.matern(0.3, 0.5)
+    points, grid = holed(rng), mf.Grid((np.linspace(-0.05, 1.05, 130),) * 2)
+    values, checked = oracle.draw(kernel, points, 0.01), rng.choice(130**2, 2500, replace=False)
+
+    result = mf.krige(points, values, grid, covariance=mf.Matern(length=0.3), noise_variance=0.01)
+
+    exact = oracle.krige(kernel, points, values, grid.coords()[checked], 0.01)
+    oracle.assert_promise(result, exact, where=checked)
 
 
 def test_raster_with_a_hole_wider_than_a_tile():

@@ -22,9 +22,7 @@ _holders = 0
 def worker_count(workers: int | None) -> int:
     """Return `workers`, checked, or the number of cores that this process may use."""
     if workers is None:
-        if hasattr(os, "sched_getaffinity"):
-            return len(os.sched_getaffinity(0))
-        return os.cpu_count() or 1
+        return os.process_cpu_count() or 1
     if not isinstance(workers, int | np.integer) or workers < 1:
         raise ValueError(f"workers must be a whole number, at least 1; got {workers!r}.")
     return int(workers)

@@ -205,7 +205,7 @@ class _Trees:
     def __init__(self, cells: tuple[int, ...], shifts: int, workers: int | None) -> None:
         corners = shift_corners(cells, shifts)
         self._shape, self._workers = corners.max(axis=0) + cells, workers
-        self._tree = Fractal()(self._shape, components=2)
+        self._tree = Fractal()(self._shape.tolist(), components=2)
         self._windows = [
             tuple(map(slice, corner, corner + cells, strict=True)) for corner in corners
         ]

@@ -64,7 +64,7 @@ class HiddenMarkovTree:
             raise ValueError(f"states must be a whole number from 1 to 64; got {states!r}.")
         groups = checked_indices(group, max(np.size(parent), 64), "group")
         sticky = 0.3 / states + 0.7 * np.eye(states)
-        tables = np.tile(sticky, (groups.max(initial=0) + 1, 1, 1))
+        tables = np.tile(sticky, (int(groups.max(initial=0)) + 1, 1, 1))
         tree = DiscreteTree(parent, np.full(states, 1 / states), tables, groups)
         squares, seen = _squares(values, tree.size)
         count = np.bincount(groups, seen.sum(axis=(1, 2)))

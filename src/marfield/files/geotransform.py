@@ -52,7 +52,7 @@ def placed(values: Floats, image: Any) -> xr.DataArray:
     """Put values, shape (y, x) or (band, y, x), on the cell centres of an open image."""
     x, y = _centres(image.transform, values.shape)
     raster = xr.DataArray(values, {"y": y, "x": x}, ("band", "y", "x")[-values.ndim :])
-    return with_crs(raster, image.crs).rio.write_transform(image.transform)  # type: ignore[no-any-return]
+    return with_crs(raster, image.crs).rio.write_transform(image.transform)
 
 
 def as_image(raster: xr.DataArray) -> tuple[Floats, Affine, pyproj.CRS | None]:

@@ -115,7 +115,9 @@ class CategoricalTree(LearnedTree):
         return Evidence(codes(frame, self.categories), nodes=np.arange(len(self.columns)))
 
     def _marginals(self, frame: pd.DataFrame, workers: int | None) -> Floats:
-        return self.model.marginals(self._evidence(frame), workers=workers)
+        chances = self.model.marginals(self._evidence(frame), workers=workers)
+        # Rounding would leave an entry that was given a hair short of certain.
+        return np.asarray(chances / chances.sum(axis=2, keepdims=True))
 
     def _decoded(self, states: Ints) -> pd.DataFrame:
         columns = enumerate(self.categories)

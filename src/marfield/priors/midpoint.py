@@ -117,7 +117,7 @@ def _deflect(
     workers: int | None,
 ) -> TreeModel:
     order, leaf_size = whole_number("order", order), whole_number("leaf_size", leaf_size)
-    (count,) = checked_shape(where.max() + 1, 50 * (leaf_size + 4 * order))
+    (count,) = checked_shape(int(where.max()) + 1, 50 * (leaf_size + 4 * order))
     builder, run = Builder(), np.arange(order)
     node_of, position_of = np.empty((2, count), dtype=np.int64)
 

@@ -83,7 +83,8 @@ class DenseSolver:
         white = whitened(root, columns.T.copy())
         log_determinant = 2 * float(np.log(root.diagonal()).sum())
         # A product is faster than a solve, but less stable where the covariance is nearly singular.
-        inverted = wanted.size > 2 * len(root) and root.diagonal().min() ** 2 > 1e-6 * prior.scale
+        least_pivot = float(root.diagonal().min())
+        inverted = wanted.size > 2 * len(root) and least_pivot**2 > 1e-6 * prior.scale
         if inverted:
             with self._threads():
                 root, _ = lapack.dtrtri(root, lower=True)

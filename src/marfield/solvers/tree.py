@@ -53,7 +53,7 @@ class TreeSolver:
 
         More jitter spoils screening; less lets rounding drown the data's information.
         """
-        level = np.clip(
+        level: float = np.clip(
             1e-6 * prior.noise.max(initial=0) / prior.scale, _LEAST_JITTER, _AMPLE_JITTER
         )
         level = max(level, min(prior.floor, ROUNDING_FLOOR) / 2)

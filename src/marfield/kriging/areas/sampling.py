@@ -39,7 +39,7 @@ class Sampling:
         fixed, free = np.flatnonzero(is_fixed), np.flatnonzero(~is_fixed)
         if fixed.size == 0:
             return cls(None, areas)
-        check_fits([covered[fixed].sum() / 2], "The areas overlap too many cells.")
+        check_fits([int(covered[fixed].sum() / 2)], "The areas overlap too many cells.")
         nodes = areas.take(fixed).on_cells(cells)
         if free.size == 0:
             return cls(nodes, None)

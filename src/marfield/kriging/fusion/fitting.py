@@ -20,7 +20,7 @@ from marfield.kriging.areas.placement import data_nodes
 from marfield.kriging.fitting.choice import choose_model
 from marfield.kriging.fitting.evidence import Evidence
 from marfield.kriging.fitting.families import FAMILIES
-from marfield.kriging.fitting.likelihood import Composite, Search, fit_composite
+from marfield.kriging.fitting.likelihood import Composite, Search, fit_composite, polish
 from marfield.kriging.fitting.parameters import Form
 from marfield.kriging.fitting.selection import select
 from marfield.kriging.fusion.groups import MixedGroups, spread_evenly
@@ -28,11 +28,13 @@ from marfield.kriging.fusion.noise import source_noise
 from marfield.kriging.model import FieldModel
 from marfield.kriging.problem import Problem
 from marfield.kriging.trend import Trend
+from marfield.solvers.routes import EXACT_DATA
 
 _FEW_DATA = 30  # A largest source with fewer does not choose the family alone.
 _SMOOTHEST = 1.5
 _DOMINANT = 0.9  # The share of the data at which point data need no help.
 _SCREENING_PAIRS, _FINAL_PAIRS = 1.2e6, 8e6
+_POLISHED_NODES = 5000  # Up to so many points under the data, the full likelihood is cheap.
 _MOST_SURVEYED = 20_000  # Data that tell of spacings and extents.
 
 
@@ -77,7 +79,7 @@ def fit_sources(
         if covariance is None and needs_all:
             model, fitted = _refined(problem, source, given, model, family == "matern", workers)
             # Only the largest source is sure to be well sampled there.
-            noise = np.where(np.isnan(given) & (source == counts.argmax()), fitted[source], given)
+            noise = np.where(np.isnan(given) & (source == counts.argmax()), fitted, given)
 
         if np.isnan(noise).any():
             data, columns = data_nodes(problem), Trend.of(problem, model.trend).columns()[0]
@@ -121,7 +123,8 @@ class _SourceSearch(Search):
     """A search with a noise for each source that is `unknown`."""
 
     unknown: Ints
-    sources: int
+    source: Ints  # Of each datum.
+    given: Floats
 
     def start(self, noise: float) -> tuple[Floats, Floats, Floats]:
         vector, low, high = (
@@ -131,9 +134,20 @@ class _SourceSearch(Search):
         return vector, low, high
 
     def models(self, vector: Floats, layers: int) -> list[FieldModel]:
-        noises = np.zeros(self.sources)
+        noises = np.zeros(self.source.max() + 1)
         noises[self.unknown] = np.exp(vector[vector.size - self.unknown.size :])
         return [replace(model, noise_variance=noises) for model in super().models(vector, layers)]
+
+    def by_datum(self, model: FieldModel) -> FieldModel:
+        fitted = np.asarray(model.noise_variance)[self.source]
+        return replace(model, noise_variance=np.where(np.isnan(self.given), fitted, self.given))
+
+
+class _DatumSearch(_SourceSearch):
+    """The same search for the full likelihood, which takes a noise for each datum."""
+
+    def models(self, vector: Floats, layers: int) -> list[FieldModel]:
+        return [self.by_datum(model) for model in super().models(vector, layers)]
 
 
 def _selected(
@@ -164,19 +178,24 @@ def _refined(
     any_smoothness: bool,
     workers: int,
 ) -> tuple[FieldModel, Floats]:
-    """Fit the covariance's parameters to all sources. Also return each source's noise."""
+    """Fit the covariance's parameters to all sources. Also return each datum's noise."""
     evidence = _AreaEvidence(problem, source, given, model.trend, workers)
-    sources, covariance = int(source.max()) + 1, model.covariance
+    covariance = model.covariance
     if evidence.is_flat:
-        return model, np.zeros(sources)
+        return model, np.zeros(source.size)
     sill = problem.on_sites(covariance, model.trend).diagonal(problem.sites.points[:64]).mean()
     if sill < 1e-12 * evidence.variance:  # The largest source was flat.
         covariance = covariance.scaled(evidence.variance / sill)
     form = Form(covariance, evidence.scales, any_smoothness)
     unknown = np.unique(source[np.isnan(given)])
-    search = _SourceSearch(form, model.trend, None, evidence.variance, unknown, sources)
+    search = _SourceSearch(form, model.trend, None, evidence.variance, unknown, source, given)
     noise = max(float(np.mean(model.noise_variance)), 1e-3 * evidence.variance)
-    fitted = fit_composite(evidence.sample(_FINAL_PAIRS), search, noise, workers).models[0]
+    composite = evidence.sample(_FINAL_PAIRS)
+    fit = fit_composite(composite, search, noise, workers)
+    fitted = search.by_datum(fit.models[0])
+    if source.size <= EXACT_DATA and len(data_nodes(problem).points) <= _POLISHED_NODES:
+        whole = fit._replace(search=_DatumSearch(**vars(search)), models=[fitted])
+        (fitted,) = polish(whole, composite, 2, workers)
     return FieldModel(fitted.covariance, 0.0, model.trend), np.asarray(fitted.noise_variance)
 
 

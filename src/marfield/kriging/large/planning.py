@@ -66,7 +66,7 @@ class PlannedLayer:
         gram, constant = (np.sum(terms, axis=0) for terms in zip(*shares, strict=True))
         # Without a level of its own, the field has one datum less.
         return replace(system, log_normaliser=-system.intrinsic * np.log(2 * np.pi)).regress(
-            gram, constant
+            gram, float(constant)
         )
 
     def weighed(self) -> Rounds[tuple[Floats, Floats, float]]:
