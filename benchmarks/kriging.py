@@ -75,7 +75,7 @@ def given_raster(name, raster, model, with_reference=True):
 def raster():
     given_raster("Raster, given, 150,000 cells", scene("simulated").observed.to_numpy(), HEATON)
     smooth = {"covariance": mf.Matern(length=15.0, smoothness=1.5), "noise_variance": 0.01}
-    given_raster("The same size, Matérn 3/2", cloudy(387, *smooth.values()), smooth)
+    given_raster("The same size, Matérn 3/2", cloudy(387, *smooth.values()), smooth, False)
 
 
 def large_raster():

@@ -9,11 +9,14 @@ from functools import partial
 
 import numpy as np
 from harness import measure, report
+from kriging import HEATON
 
+import marfield as mf
 from marfield.tree.factor import factorize
 
 
-def rates(name, dynamics, information, peak):
+def rates(name, model, peak):
+    dynamics, information = model.dynamics, np.full(model.field.size, 20.0)
     layout = dynamics.layout
     s, b = (np.diff(start).astype(float) for start in (layout.own_start, layout.kept_start))
     is_leaf = layout.first == np.arange(s.size)
@@ -35,3 +38,10 @@ if __name__ == "__main__":
     product = measure(partial(np.matmul, matrix, matrix + 1))
     peak = 2 * len(matrix) ** 3 / product.seconds
     report("dgemm, 3,000 x 3,000", product, note=f"{peak / 1e9:.0f} Gflop/s")
+    model = mf.realize(HEATON["covariance"], mf.Grid.of_shape((500, 300)), noise_variance=0.05)
+    rates("Raster, 500 x 300", model, peak)
+    points = np.random.default_rng(0).random((200_000, 2))
+    for smoothness, length in (0.5, 0.1), (1.5, 0.05):
+        covariance = mf.Matern(length=length, smoothness=smoothness)
+        model = mf.realize(covariance, points, noise_variance=0.01)
+        rates(f"200,000 points, Matérn {smoothness}", model, peak)

@@ -57,7 +57,7 @@ def fine_rule(shapes, divisions):
             pieces = pieces[shapely.area(pieces) > 0]
             measure = shapely.area(pieces)
         points.append(shapely.get_coordinates(shapely.centroid(pieces)))
-        weights.append(measure[None] / measure.sum())
+        weights.append(sparse.coo_array(measure[None] / measure.sum()))
     return np.vstack(points), sparse.block_diag(weights, format="csr")
 
 

@@ -150,7 +150,7 @@ def test_reference_graphs(run, data):
     assert_allclose(
         reported(run("solve", germany, *rates), "Log-determinant"), 902.476519, atol=1e-6
     )
-    W = sparse.csr_array(mmread(data / "graphs/us_counties.mtx"))
+    W = sparse.csr_array(mmread(data / "graphs/us_counties.mtx", spmatrix=False))
     counties = mf.solve(mf.GraphModel(sparse.eye_array(3111) - 0.9 * W))
     assert_allclose(
         [counties.log_determinant, counties.variance.sum()], [-360.323299, 4340.554354], atol=1e-6

@@ -100,7 +100,10 @@ def test_a_smooth_covariance_without_noise_gets_the_least_that_works():
 def test_dates_are_days_in_any_order():
     days = np.random.default_rng(0).permutation(400)[:60]
     start, model = np.datetime64("2020-01-01"), {"covariance": mf.Matern(length=30.0)}
-    dated = mf.krige(start + days, np.sin(days / 40), [start + 200], noise_variance=0.1, **model)
+    day = np.timedelta64(1, "D")
+    dated = mf.krige(
+        start + days * day, np.sin(days / 40), [start + 200 * day], noise_variance=0.1, **model
+    )
     counted = mf.krige(days, np.sin(days / 40), [200], noise_variance=0.1, **model)
     assert_allclose([dated.mean, dated.std], [counted.mean, counted.std])
 

@@ -128,7 +128,7 @@ def _decode_tree(body: Json) -> Json:
 
 
 def _encode_symmetric(matrix: Any) -> Json:
-    upper = sparse.triu(matrix, format="coo")
+    upper = sparse.triu(sparse.coo_array(matrix), format="coo")
     return {"row": upper.row.tolist(), "column": upper.col.tolist(), "value": upper.data.tolist()}
 
 

@@ -101,7 +101,7 @@ def _read_market(path: Path, text: str) -> MatrixFile:
             f"between spaces; got {fault[1][:60]!r}."
         )
     try:
-        matrix = sparse.coo_array(mmread(io.BytesIO(content)))
+        matrix = sparse.coo_array(mmread(io.BytesIO(content), spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise ValueError(f"{path} cannot be read as Matrix Market: {error}") from error
     listed = matrix.nnz
