@@ -10,7 +10,11 @@ nav:
   - Using it:
       - fill.md
       - krige.md
+      - space-time.md
+      - uncertainty.md
       - validation.md
+      - models.md
+      - ecosystem.md
       - fusion.md
       - large-data.md
       - graphs.md

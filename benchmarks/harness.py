@@ -15,7 +15,7 @@ import psutil
 
 DATA = Path(os.environ.get("MARFIELD_DATA", "../shared/data")).resolve()
 MARFIELD = Path(sys.executable).with_name("marfield")
-_ENOUGH = 3.0  # Seconds. Work is repeated until it has run this long, or `repeats` times.
+_ENOUGH = 8.0  # Seconds. Work is repeated until it has run this long, or `repeats` times.
 
 
 @dataclass(frozen=True)

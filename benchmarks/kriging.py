@@ -19,7 +19,7 @@ from scipy import fft, ndimage
 import marfield as mf
 
 HEATON = {"covariance": mf.Matern(variance=16.40771, length=143.77), "noise_variance": 0.05}
-TIGHT = 0.005  # The tolerance of the reference, where dense algebra is out of reach.
+TIGHT = 0.01  # The tolerance of the reference, where dense algebra is out of reach.
 
 
 def scene(name):
@@ -135,7 +135,7 @@ def error_against_time():
         *given, _ = survey(100_000, 100_000, *model.values())
         krige = partial(mf.krige, *given, trend="none", **model)
         exact = krige(tolerance=TIGHT)
-        ours = [measure(partial(krige, tolerance=t), 1) for t in (0.4, 0.15, 0.05, 0.02)]
+        ours = [measure(partial(krige, tolerance=t), 1) for t in (0.4, 0.15, 0.05)]
         theirs = [
             measure(partial(peers.gpboost, *given, *model.values(), m), 1) for m in (10, 20, 40)
         ]
