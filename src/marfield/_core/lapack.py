@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
-LOWER, UPPER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LULRNT")
+LOWER, LEFT, RIGHT, PLAIN, TRANSPOSED = (ord(flag) for flag in "LLRNT")
 NON_UNIT = ord("N")
 
 Pointer = Any
@@ -69,4 +69,3 @@ syr2k = _routine("blas", "dsyr2k", "cciidpipidpi")
 trmm = _routine("blas", "dtrmm", "cccciidpipi")
 trsm = _routine("blas", "dtrsm", "cccciidpipi")
 potrf = _routine("lapack", "dpotrf", "cipi")
-trtri = _routine("lapack", "dtrtri", "ccipi")

@@ -11,7 +11,7 @@ from marfield._core.threads import batches, blas_threads, run_all, worker_count
 from marfield.tree.layout import Layout
 
 _TASKS_PER_WORKER = 4
-_LEAST_TASK_COST = 2e6  # Operations. Below this a thread costs more than it saves.
+_LEAST_TASK_COST = 4e7  # Operations. Below this a thread costs more than it saves.
 _NODE_OVERHEAD = 3e3  # A node's calls take as long as this many operations.
 _MOST_WAVES = 24
 
