@@ -2,25 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 JOBS ?= kriging commands analysis fusion large graphs realization tree_models learning machine
 
+# Only the modules that are imported get compiled, once.
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --editable
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint docs installs benchmarks
 
 demo: .venv/installed-base
 	$(BIN)/marfield demo --plot demo.png
 
 # Numba's cache misses changes to a callee in another file, so tests compile afresh.
-# Each core runs a test, so more BLAS threads would only spin.
+# Each core runs a test, so more BLAS threads would only spin. Fresh memory is slow to touch, so
+# malloc keeps what it has.
+TESTING := OPENBLAS_NUM_THREADS=1 MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000
 test: .venv/installed-test
 	cache=$$(mktemp -d) && trap 'rm -rf "$$cache"' EXIT && \
-	NUMBA_CACHE_DIR=$$cache OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto
+	NUMBA_CACHE_DIR=$$cache $(TESTING) $(BIN)/python -m pytest -n auto --dist worksteal --durations 10
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --strict src
+	$(BIN)/mypy --strict --num-workers auto src
 	$(BIN)/lint-imports
 
 docs: .venv/installed-docs
-	$(BIN)/mkdocs build --quiet
+	$(BIN)/mkdocs build
 
 installs: .venv/installed-installs
 	.ci/installs
@@ -34,9 +40,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/installed-base: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --editable .
+	$(INSTALL) .
 	touch $@
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	$(INSTALL) '.[$*]'
 	touch $@

@@ -7,6 +7,7 @@ from scipy import linalg, ndimage, special
 from scipy.spatial.distance import cdist
 
 EARTH_RADIUS = 6371.0088
+CLOSED_FORMS = {0.5: lambda x: 1, 1.5: lambda x: 1 + x, 2.5: lambda x: 1 + x + x * x / 3}
 
 
 class Exact(NamedTuple):
@@ -19,10 +20,9 @@ class Exact(NamedTuple):
 
 def matern(length, smoothness, variance=1.0):
     def kernel(a, b):
-        x = np.sqrt(2 * smoothness) * cdist(a / length, b / length)
-        closed = {0.5: (1, 0, 0), 1.5: (1, 1, 0), 2.5: (1, 1, 1 / 3)}
-        if smoothness in closed:
-            return variance * np.polynomial.polynomial.polyval(x, closed[smoothness]) * np.exp(-x)
+        x = cdist(*(np.sqrt(2 * smoothness) * (points / length) for points in (a, b)))
+        if smoothness in CLOSED_FORMS:
+            return variance * CLOSED_FORMS[smoothness](x) * np.exp(-x)
         # Bessel functions are slow, and a raster has few distinct distances.
         distinct, which = np.unique(x.round(11).clip(1e-30), return_inverse=True)
         scale = 2 ** (1 - smoothness) / special.gamma(smoothness)
@@ -56,9 +56,7 @@ def chordal(lon_lat):
 
 def draw(kernel, points, noise, seed=0):
     """Return plausible data. Smooth kernels get a trace of noise, so that they factorise."""
-    matrix = kernel(points, points)
-    matrix[np.diag_indices_from(matrix)] += np.maximum(noise, 1e-11 * matrix.diagonal().mean())
-    root = linalg.cholesky(matrix, lower=True, overwrite_a=True, check_finite=False)
+    root = _root(kernel, points, noise, least_share=1e-11)
     return root @ np.random.default_rng(seed).standard_normal(len(points))
 
 
@@ -76,11 +74,11 @@ def draw_and_krige(kernel, points, targets, noise, basis=None, target_basis=None
     return values, _krige(root, kernel, points, values, targets, basis, target_basis)
 
 
-def _root(kernel, points, noise):
+def _root(kernel, points, noise, least_share=0.0):
     matrix = np.zeros((len(points), len(points)))
     for start in range(0, len(points), 200):
         matrix[start : start + 200, start:] = kernel(points[start : start + 200], points[start:])
-    matrix[np.diag_indices_from(matrix)] += noise
+    matrix[np.diag_indices_from(matrix)] += np.maximum(noise, least_share * matrix.diagonal().mean())
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
 

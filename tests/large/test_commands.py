@@ -94,7 +94,7 @@ def test_a_store_is_replaced_but_no_other_folder(run, raster):
     raster[:9, :9].to_zarr("in.zarr")
     for _ in range(2):
         run(f"fill in.zarr -o out.zarr {MODEL}")
-    assert files() == ["in.zarr", "out.zarr"] and xr.open_zarr("out.zarr")["std"].shape == (9, 9)
+    assert files() == ["in.zarr", "out.zarr"] and xr.open_zarr("out.zarr", consolidated=False)["std"].shape == (9, 9)
     Path("mine.zarr").mkdir()
     assert "is not a file" in run(f"fill in.zarr -o mine.zarr {MODEL}", status=1)
     assert "also an input" in run(f"fill in.zarr -o in.zarr {MODEL}", status=1)
@@ -176,13 +176,14 @@ def test_a_killed_worker_changes_nothing(run, source, expected, monkeypatch):
 
 # After its fourth part, the command waits to be stopped.
 STALLING = """
-import itertools, time
+import itertools, signal, time
 from marfield.cli import large, main
 from marfield.kriging.large import parts, pyramid, sample
 parts.PART_SIDE, parts.LARGEST_WHOLE, pyramid._FEWEST = 24, 2500, 700
 sample._WINDOW_DATA, sample._SPREAD_DATA = 60, 200
 finish, count = large._finish, itertools.count()
 large._finish = lambda *given: finish(*given) if next(count) < 4 else time.sleep(600)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 main()
 """
 
