@@ -123,31 +123,33 @@ def dense_grid():
 
 
 def error_against_time():
-    """Draw docs/images/error-against-time.png."""
+    curves = {}
+    for smoothness, length in ((0.5, 0.1), (1.5, 0.05)):
+        covariance = mf.Matern(length=length, smoothness=smoothness)
+        *given, _ = survey(100_000, 100_000, covariance, 0.01)
+        krige = partial(mf.krige, *given, trend="none", covariance=covariance, noise_variance=0.01)
+        exact = krige(tolerance=TIGHT)
+        ours = [measure(partial(krige, tolerance=t), 1) for t in (0.4, 0.15, 0.05)]
+        gpboost = partial(peers.gpboost, *given, covariance, 0.01)
+        theirs = [measure(partial(gpboost, neighbours), 1) for neighbours in (10, 20, 40)]
+        curves[f"Matérn {smoothness}"] = (
+            [(run.seconds, error(run.value.mean, exact)) for run in ours],
+            [(run.seconds, error(run.value[0], exact)) for run in theirs],
+        )
+    print(curves)
+    draw_errors(curves)
+
+
+def draw_errors(curves):
     import matplotlib.pyplot as plt
 
     figure, panels = plt.subplots(1, 2, figsize=(8, 3.2), sharey=True, layout="constrained")
-    for panel, (smoothness, length) in zip(panels, ((0.5, 0.1), (1.5, 0.05)), strict=True):
-        model = {
-            "covariance": mf.Matern(length=length, smoothness=smoothness),
-            "noise_variance": 0.01,
-        }
-        *given, _ = survey(100_000, 100_000, *model.values())
-        krige = partial(mf.krige, *given, trend="none", **model)
-        exact = krige(tolerance=TIGHT)
-        ours = [measure(partial(krige, tolerance=t), 1) for t in (0.4, 0.15, 0.05)]
-        theirs = [
-            measure(partial(peers.gpboost, *given, *model.values(), m), 1) for m in (10, 20, 40)
-        ]
-        for name, runs, means in (
-            ("marfield, by tolerance", ours, [run.value.mean for run in ours]),
-            ("GPBoost, 10 to 40 neighbours", theirs, [run.value[0] for run in theirs]),
-        ):
-            seconds, errors = [run.seconds for run in runs], [error(m, exact) for m in means]
-            print(f"Matérn {smoothness}, {name}:", np.round([seconds, errors], 3).tolist())
-            panel.loglog(seconds, errors, "o-", label=name)
+    names = "marfield, by tolerance", "GPBoost, 10 to 40 neighbours"
+    for panel, (title, sides) in zip(panels, curves.items(), strict=True):
+        for name, runs in zip(names, sides, strict=True):
+            panel.semilogy(*np.transpose(runs), "o-", label=name)
         panel.axhline(0.05, color="grey", linestyle=":", label="the promise")
-        panel.set(title=f"Matérn {smoothness}", xlabel="seconds")
+        panel.set(title=title, xlabel="seconds", xlim=(0, None))
     panels[0].set_ylabel("RMS error, in posterior deviations")
     panels[0].legend(fontsize="small")
     figure.savefig(Path(__file__).parent.parent / "docs/images/error-against-time.png", dpi=100)

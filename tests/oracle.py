@@ -78,7 +78,9 @@ def _root(kernel, points, noise, least_share=0.0):
     matrix = np.zeros((len(points), len(points)))
     for start in range(0, len(points), 200):
         matrix[start : start + 200, start:] = kernel(points[start : start + 200], points[start:])
-    matrix[np.diag_indices_from(matrix)] += np.maximum(noise, least_share * matrix.diagonal().mean())
+    matrix[np.diag_indices_from(matrix)] += np.maximum(
+        noise, least_share * matrix.diagonal().mean()
+    )
     return linalg.cholesky(matrix.T, lower=True, overwrite_a=True, check_finite=False)
 
 

@@ -94,7 +94,9 @@ def test_a_store_is_replaced_but_no_other_folder(run, raster):
     raster[:9, :9].to_zarr("in.zarr")
     for _ in range(2):
         run(f"fill in.zarr -o out.zarr {MODEL}")
-    assert files() == ["in.zarr", "out.zarr"] and xr.open_zarr("out.zarr", consolidated=False)["std"].shape == (9, 9)
+    assert files() == ["in.zarr", "out.zarr"] and xr.open_zarr("out.zarr", consolidated=False)[
+        "std"
+    ].shape == (9, 9)
     Path("mine.zarr").mkdir()
     assert "is not a file" in run(f"fill in.zarr -o mine.zarr {MODEL}", status=1)
     assert "also an input" in run(f"fill in.zarr -o in.zarr {MODEL}", status=1)
