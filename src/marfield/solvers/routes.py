@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from marfield._core.errors import ConvergenceError
+from marfield._core.memory import machine_memory
 from marfield.covariance.radial import typical_metric
 from marfield.domain.dissection import Thickness
 from marfield.domain.sites import Geometry
@@ -28,6 +29,7 @@ _FLOORS = (0.0, 1e-10, 1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _AFFORDABLE_LINES = 7  # Where noise must be added anyway, more is preferred to a thicker tree.
 
 LARGEST_TREE = 1.6e9  # Bytes. One tree is faster than tiles for as long as it takes no more.
+_LARGEST_IN_A_VOLUME = 8e9  # There a halo holds several times its tile.
 _TILE_SEPARATOR = 640
 _LEAST_TILE = 12_000
 _PASSIVE_FROM = 3  # Targets per datum. Fewer screen as well in separators as data would.
@@ -103,7 +105,10 @@ def choose_solver(
     # Nodes on a lattice share their prior matrices.
     per_site = thickness.lines * (1600 if geometry.steps is None else 1000)
     memory = per_site * geometry.effective_count + 150 * separator**2
-    if memory > LARGEST_TREE and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
+    largest = LARGEST_TREE
+    if design.dimension > 2:
+        largest = max(largest, min(_LARGEST_IN_A_VOLUME, machine_memory() / 2))
+    if memory > largest and len(design.sites) > 4 * _LEAST_TILE and not design.sums:
         shrink = (_TILE_SEPARATOR / separator) ** 2
         size = max(int(len(design.sites) * shrink), _LEAST_TILE)
         return TiledSolver(
